@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "daemon/header_lock.h"
 #include "daemon/probe.h"
 #include "daemon/remote_store.h"
@@ -18,7 +19,7 @@ static bool changes_header(enum target_access access)
 
 static int open_remote(struct target *target, bool writable, struct error *error)
 {
-    int result = address_parse(&target->address, target->name, error);
+    int result = address_parse(&target->address, target->image, error);
     if (result < 0)
         return result;
     /* What can only ever be read needs no --readonly. */
@@ -85,6 +86,24 @@ static int open_detached_header(struct target *target, const char *path, struct 
     return file_store_new(&target->header, fd, NULL, error);
 }
 
+static int name_target(struct target *target, const struct options *options, struct error *error)
+{
+    char place[32] = "", flag[32] = "", *text;
+    if (options->partition) {
+        snprintf(place, sizeof place, "partition %u of ", options->partition);
+        snprintf(flag, sizeof flag, " --partition %u", options->partition);
+    }
+    if (asprintf(&text, "%s%s", place, target->image) < 0)
+        return error_no_memory(error);
+    target->header_name = target->name = text;
+    if (asprintf(&text, "%s%s%s%s", shell_word(target->image).text, flag,
+                 options->header ? " --header " : "",
+                 options->header ? shell_word(options->header).text : "") < 0)
+        return error_no_memory(error);
+    target->words = text;
+    return 0;
+}
+
 int target_open(struct target **opened, const char *image, const struct options *options,
                 enum target_access access, struct error *error)
 {
@@ -92,8 +111,7 @@ int target_open(struct target **opened, const char *image, const struct options 
     if (!target)
         return error_no_memory(error);
     *target = (struct target){
-        .name = image,
-        .header_name = image,
+        .image = image,
         .fd = -1,
         .header_fd = -1,
         .header_lock_fd = -1,
@@ -103,8 +121,8 @@ int target_open(struct target **opened, const char *image, const struct options 
     access = target->access;
     bool writable = access == TARGET_WRITE || access == TARGET_RESHAPE ||
                     (access == TARGET_HEADER && !options->header);
-    int result = probe_resolve(image, &target->path, error);
-    if (result < 0 ||
+    int result = name_target(target, options, error);
+    if (result < 0 || (result = probe_resolve(image, &target->path, error)) < 0 ||
         (result = (address_is(image) ? open_remote : open_local)(target, writable, error)) < 0 ||
         (result = target_measure(target, options, error)) < 0 ||
         (options->header && (result = open_detached_header(target, options->header, error)) < 0))
@@ -138,5 +156,7 @@ void target_free(struct target *target)
     close_at_exit(&target->header_fd);
     close_at_exit(&target->fd);
     free(target->path);
+    free(target->name);
+    free(target->words);
     free(target);
 }

@@ -14,9 +14,11 @@ enum target_access {
 };
 
 struct target {
-    const char *name; /* as the user gave it; borrowed */
-    char *path;       /* absolute, with UUID= and LABEL= resolved; or the URI */
-    int fd;           /* carries the lock; -1 for a URI */
+    const char *image; /* as the user gave it; borrowed */
+    char *name;        /* for messages: the same, or "partition 2 of /dev/sda" */
+    char *words;       /* for hints: "/dev/sda --partition 2 --header FILE", quoted for a shell */
+    char *path;        /* absolute, with UUID= and LABEL= resolved; or the URI */
+    int fd;            /* carries the lock; -1 for a URI */
     bool is_device;
     struct address address; /* for a URI */
 

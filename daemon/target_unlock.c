@@ -181,7 +181,7 @@ int target_open_described(struct target **opened, const char *image, const struc
     const char *damage = target->luks ? luks_damage(target->luks) : NULL;
     if (damage) {
         report_warning("%s: %s", target->header_name, damage);
-        report_hint("nbdcrypt info %s says how to mend it", shell_word(image).text);
+        report_hint("nbdcrypt info %s says how to mend it", target->words);
     }
     *opened = TAKE(target);
     return 0;

@@ -95,6 +95,7 @@ static int mount_job(void *context, struct error *error)
         .directory = attachment->record.mount_point,
         .options = attachment->pipeline.options.mount_options,
         .removable = attachment->pipeline.disk.removable,
+        .owner = owner_choose(&attachment->pipeline.options),
     };
     return mount_filesystem(&attachment->record, &request, &attachment->fuse2fs, error);
 }

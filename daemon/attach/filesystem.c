@@ -3,7 +3,8 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/attach/attach.h"
-#include "daemon/attach/mount.h"
+#include "daemon/attach/helper.h"
+#include "daemon/attach/owner.h"
 #include "daemon/attach/registry.h"
 #include "daemon/attach/route.h"
 #include "daemon/process.h"
@@ -46,6 +47,7 @@ struct task {
     const struct kind *kind;
     const char *name;
     char label[256];
+    struct owner owner;
 };
 
 static const struct kind *find_kind(const char *type)
@@ -118,7 +120,7 @@ static int make(void *context, const struct attach_place *place, struct error *e
 {
     const struct task *task = context;
     const struct kind *kind = task->kind;
-    struct owner owner = mount_owner();
+    struct owner owner = task->owner;
     char extended[64];
     snprintf(extended, sizeof(extended), "-Enodiscard,root_owner=%u:%u", owner.uid, owner.gid);
 
@@ -147,7 +149,9 @@ int filesystem_make(const struct target *target, const struct options *options, 
         return result;
     char name[32];
     snprintf(name, sizeof(name), "format-%d", getpid());
-    struct task task = { .kind = find_kind(options->filesystem), .name = name };
+    struct task task = { .kind = find_kind(options->filesystem),
+                         .name = name,
+                         .owner = owner_choose(options) };
     fit_label(&task, options->label ? options->label : "");
 
     struct attach_request request = { .name = name, .ready = make, .context = &task, .once = true };

@@ -20,16 +20,6 @@ struct contents {
     bool is_ext;
 };
 
-struct owner mount_owner(void)
-{
-    const char *user = getenv("SUDO_UID"), *group = getenv("SUDO_GID");
-    uint64_t uid, gid;
-    if (geteuid() == 0 && user && group && number_parse(user, UINT32_MAX - 1, &uid) == 0 &&
-        number_parse(group, UINT32_MAX - 1, &gid) == 0)
-        return (struct owner){ uid, gid };
-    return (struct owner){ geteuid(), getegid() };
-}
-
 static int hint_to_open(const struct record *record, int result, const char *next,
                         struct error *error)
 {
@@ -124,9 +114,8 @@ static int mount_in_kernel(const struct record *record, const struct mount_reque
                            const struct contents *contents, struct error *error)
 {
     char ours[64] = "";
-    struct owner owner = mount_owner();
     if (has_no_owners(contents->type))
-        snprintf(ours, sizeof(ours), ",uid=%u,gid=%u", owner.uid, owner.gid);
+        snprintf(ours, sizeof(ours), ",uid=%u,gid=%u", request->owner.uid, request->owner.gid);
 
     int result = call_mount(record, request, contents->type, ours, error);
     if (result == -EROFS && record->readonly &&

@@ -25,8 +25,8 @@ static void name_image(const struct target *target, char name[PATH_MAX])
     snprintf(name, PATH_MAX, "%s", target->path);
     if (!target->is_device)
         return;
-    if (strncmp(target->name, "LABEL=", 6) == 0 || strncmp(target->name, "/dev/disk/", 10) == 0) {
-        snprintf(name, PATH_MAX, "%s", target->name);
+    if (strncmp(target->image, "LABEL=", 6) == 0 || strncmp(target->image, "/dev/disk/", 10) == 0) {
+        snprintf(name, PATH_MAX, "%s", target->image);
         return;
     }
     /* udev sees the UUID only in a header at the very start of the device. */

@@ -55,7 +55,7 @@ static int check_fit(const struct target *target, uint64_t room, const char *nam
     error_set(error, EFBIG, "%s does not fit: it is %s larger than the volume, which holds %s",
               name, size_text(bytes - room).text, size_text(room).text);
     return error_hint(error, -EFBIG, "to make room, run: nbdcrypt grow %s --size %ju",
-                      shell_word(target->name).text, (uintmax_t)bytes);
+                      target->words, (uintmax_t)bytes);
 }
 
 static int import(const struct options *options, struct error *error)

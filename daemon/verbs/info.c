@@ -92,7 +92,7 @@ static struct json_object *to_json(const struct description *about)
 static void explain_damage(const struct target *target, const struct options *options)
 {
     /* A detached header is a volume of its own to these two verbs. */
-    struct shell_word name = shell_word(target->header_name);
+    struct shell_word name = shell_word(options->header ?: target->image);
     char partition[32] = "";
     if (options->partition && !options->header)
         snprintf(partition, sizeof partition, " --partition %u", options->partition);
