@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "daemon/process.h"
+#include "daemon/report.h"
 
 #include <libnbd.h>
 #include <pthread.h>
@@ -162,6 +163,8 @@ int remote_store_new(struct store **store, const struct address *address, bool w
         error_set(error, EROFS, "it can only be read");
         return error_hint(error, -EROFS, "open it with --readonly");
     }
+    if (writable && nbd_can_flush(remote->nbd) == 0)
+        report_warning("the server cannot flush: if it loses power, saved data may be lost");
     remote->size_bytes = nbd_get_size(remote->nbd);
     *store = TAKE(opened);
     return 0;

@@ -15,6 +15,7 @@ struct backend {
     int64_t size_bytes;
     pthread_mutex_t turn;
     struct flush_latch latch;
+    struct carryover *carryover; /* null without the command */
 };
 
 enum action {
@@ -29,6 +30,8 @@ static int call(struct backend *backend, enum action action, char *buffer, uint3
 {
     nbdkit_next *next = backend->next;
     int errnum = 0, result;
+    if (backend->carryover)
+        backend->carryover->traffic.begun_calls++;
     if (!backend->parallel)
         pthread_mutex_lock(&backend->turn);
     if (action == ACTION_READ)
@@ -41,6 +44,8 @@ static int call(struct backend *backend, enum action action, char *buffer, uint3
         result = next->flush(next, 0, &errnum);
     if (!backend->parallel)
         pthread_mutex_unlock(&backend->turn);
+    if (backend->carryover)
+        backend->carryover->traffic.ended_calls++;
     return result == 0 ? 0 : -(errnum ? errnum : EIO);
 }
 
@@ -67,15 +72,26 @@ static int backend_flush(struct store *store)
     struct backend *backend = (struct backend *)store;
     if (!backend->can_flush)
         return 0;
+    struct carryover *carryover = backend->carryover;
+    unsigned written_kib = carryover ? carryover->traffic.written_kib : 0;
     flush_latch_enter(&backend->latch);
-    return flush_latch_leave(&backend->latch, call(backend, ACTION_FLUSH, NULL, 0, 0));
+    int result = flush_latch_leave(&backend->latch, call(backend, ACTION_FLUSH, NULL, 0, 0));
+    /* Only here is it known that a durable write failed in its flush. */
+    if (carryover && result < 0)
+        carryover->flush_error = -result;
+    else if (carryover)
+        carryover->traffic.flushed_kib = written_kib;
+    return result;
 }
 
 /* Not the plugin's FUA: its error would not tell a refused write from a lost writeback. */
 static int backend_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset,
                          bool durable)
 {
+    struct carryover *carryover = ((struct backend *)store)->carryover;
     int result = call_over(store, ACTION_WRITE, (char *)buffer, bytes, offset);
+    if (carryover)
+        carryover->traffic.written_kib += round_up(bytes, KIB) / KIB;
     return result == 0 && durable ? backend_flush(store) : result;
 }
 
@@ -105,7 +121,8 @@ static const struct store_ops backend_ops = {
 };
 
 int backend_store_open(struct store **store, nbdkit_backend *backend, bool readonly, bool parallel,
-                       struct backend_traits *traits, struct error *error)
+                       struct carryover *carryover, struct backend_traits *traits,
+                       struct error *error)
 {
     struct backend *self = malloc(sizeof *self);
     if (!self)
@@ -118,7 +135,10 @@ int backend_store_open(struct store **store, nbdkit_backend *backend, bool reado
         .parallel = parallel,
         .turn = PTHREAD_MUTEX_INITIALIZER,
         .latch = FLUSH_LATCH_INITIALIZER,
+        .carryover = carryover,
     };
+    if (carryover) /* the calls of a server that died will never end */
+        carryover->traffic.begun_calls = carryover->traffic.ended_calls;
     auto_release(store_free) struct store *opened = &self->store;
 
     /* nbdkit insists that each of these is asked before the call that depends on it. */
@@ -129,7 +149,7 @@ int backend_store_open(struct store **store, nbdkit_backend *backend, bool reado
         return error_set(error, EIO, "the plugin cannot open its disk, as it says above");
     self->can_flush = can_flush;
     self->can_trim = can_trim;
-    *traits = (struct backend_traits){ writable, next->is_rotational(next) > 0 };
+    *traits = (struct backend_traits){ writable, can_flush, next->is_rotational(next) > 0 };
     *store = TAKE(opened);
     return 0;
 }

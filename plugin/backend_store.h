@@ -5,13 +5,17 @@
 
 #include "base/error.h"
 #include "io/store.h"
+#include "volume/carryover.h"
 
 struct backend_traits {
     bool writable;
+    bool can_flush;
     bool is_rotational;
 };
 
 /* Opens one context that all clients share, so the volume has one view of its storage. Unless
- * parallel, the plugin gets one call at a time. */
+ * parallel, the plugin gets one call at a time. Borrows carryover, which may be null, and notes
+ * the traffic and a failed flush there. */
 int backend_store_open(struct store **store, nbdkit_backend *backend, bool readonly, bool parallel,
-                       struct backend_traits *traits, struct error *error);
+                       struct carryover *carryover, struct backend_traits *traits,
+                       struct error *error);

@@ -65,10 +65,13 @@ static void log_damage(void *context, uint64_t sector)
 static int open_volume(bool readonly, struct error *error)
 {
     auto_release(store_free) struct store *opened = NULL;
-    int result = backend_store_open(&opened, backend, readonly, parallel, &traits, error);
+    int result =
+        backend_store_open(&opened, backend, readonly, parallel, carryover, &traits, error);
     spec.readonly = readonly || !traits.writable;
     if (result < 0 || (result = volume_open(&volume, opened, &spec, key, carryover, error)) < 0)
         return result;
+    if (!supervised && !spec.readonly && !traits.can_flush) /* the command warns for itself */
+        nbdkit_error("warning: the plugin cannot flush, so a power cut can lose flushed writes");
     volume_on_damage(volume, log_damage, NULL);
     secret_free(TAKE(key));
     store = TAKE(opened);
@@ -79,7 +82,7 @@ static int open_volume(bool readonly, struct error *error)
 static int unlock_alone(struct error *error)
 {
     auto_release(store_free) struct store *reader = NULL;
-    int result = backend_store_open(&reader, backend, true, parallel, &traits, error);
+    int result = backend_store_open(&reader, backend, true, parallel, NULL, &traits, error);
     return result < 0 ? result : standalone_unlock(reader, &spec, &key, error);
 }
 

@@ -56,6 +56,8 @@ static void *await_stop(void *volume)
         ;
     struct handover_reply reply = { .result = volume_finish(volume) };
     send_reply(&reply);
+    /* Whoever waits for the disk's lock must then find the socket dead, too. */
+    close(HANDOVER_LISTEN_FD);
     _exit(reply.result < 0);
 }
 

@@ -21,6 +21,7 @@ struct volume {
     const char *kernel;
     bool readonly;
     bool allow_discards;
+    bool fail_stop;
     struct carryover *carryover;
     bool owns_carryover;
     volume_damage_handler *damage_handler;
@@ -92,6 +93,7 @@ int volume_open(struct volume **opened, struct store *store, const struct volume
     volume->kernel = volume->layout->kernel;
     volume->readonly = spec.readonly;
     volume->allow_discards = spec.allow_discards;
+    volume->fail_stop = spec.fail_stop;
     *opened = TAKE(volume);
     return 0;
 }
@@ -130,6 +132,13 @@ static int latch(struct volume *volume, int flush_result)
     return -volume->carryover->flush_error;
 }
 
+/* The failure that has ended all writing, or 0. */
+static int stop_reason(const struct volume *volume)
+{
+    const struct carryover *carryover = volume->carryover;
+    return volume->fail_stop ? -(carryover->write_error ?: carryover->flush_error) : 0;
+}
+
 int volume_flush(struct volume *volume)
 {
     struct range range = { .first = FLUSH_SECTOR, .count = 1 };
@@ -137,7 +146,7 @@ int volume_flush(struct volume *volume)
     struct layout *layout = volume->layout;
     int result = layout ? 0 : -ESHUTDOWN;
     if (layout && !volume->readonly)
-        result = latch(volume, layout->ops->flush(layout));
+        result = latch(volume, layout->ops->flush(layout)) ?: stop_reason(volume);
     range_lock_release(&volume->lock, &range);
     return result;
 }
@@ -258,9 +267,10 @@ static int write_range(struct volume *volume, const uint8_t *data, uint64_t byte
         struct piece piece = next_piece(volume, bytes - done, offset + done, true);
         is_durable = durable && piece.bytes == bytes;
         range_lock_acquire(&volume->lock, &piece.sectors);
-        result = volume->layout
-                     ? write_piece(volume, data ? data + done : zeroes, &piece, is_durable)
-                     : -ESHUTDOWN;
+        result = volume->layout ? stop_reason(volume) : -ESHUTDOWN;
+        if (result == 0 &&
+            (result = write_piece(volume, data ? data + done : zeroes, &piece, is_durable)) < 0)
+            atomic_compare_exchange_strong(&volume->carryover->write_error, &(int){ 0 }, -result);
         range_lock_release(&volume->lock, &piece.sectors);
         done += piece.bytes;
     }
