@@ -18,11 +18,16 @@ struct ring {
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t key;
 static bool have_key;
-static _Thread_local bool refused;
+/* The key's value in a thread that could not make a ring. Not a thread-local flag: glibc allocates
+ * those of a loaded module on demand and frees them from another thread, under a lock that
+ * ThreadSanitizer cannot see. */
+static struct ring no_ring = { .broken = true };
 
 static void ring_free(void *pointer)
 {
     struct ring *ring = pointer;
+    if (ring == &no_ring)
+        return;
     io_uring_queue_exit(&ring->uring);
     free(ring);
 }
@@ -48,12 +53,12 @@ static struct ring *ring_new(void)
     struct ring *ring = calloc(1, sizeof *ring);
     if (!ring || io_uring_queue_init(RING_ENTRIES, &ring->uring, 0) < 0) {
         free(ring);
-        return NULL;
+        return &no_ring;
     }
     /* The feature came with Linux 5.6, as did plain reads and writes. */
-    if (!(ring->uring.features & IORING_FEAT_RW_CUR_POS) || pthread_setspecific(key, ring) != 0) {
+    if (!(ring->uring.features & IORING_FEAT_RW_CUR_POS)) {
         ring_free(ring);
-        return NULL;
+        return &no_ring;
     }
     return ring;
 }
@@ -61,14 +66,18 @@ static struct ring *ring_new(void)
 struct ring *ring_of_thread(void)
 {
     pthread_once(&key_once, create_key);
-    if (!have_key || refused)
+    if (!have_key)
         return NULL;
     struct ring *ring = pthread_getspecific(key);
-    if (!ring)
+    if (!ring) {
         ring = ring_new();
+        if (pthread_setspecific(key, ring) != 0) {
+            ring_free(ring);
+            return NULL;
+        }
+    }
     /* A filter may allow making a ring and deny entering it. */
-    refused = !ring || ring->broken;
-    return refused ? NULL : ring;
+    return ring->broken ? NULL : ring;
 }
 
 /* Run the prepared entries, and return only when the kernel is done with every buffer. One that

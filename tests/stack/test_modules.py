@@ -28,6 +28,13 @@ def test_the_plugin_serves_any_range(tmp, engine, direct):
     assert image.read_bytes() == model
 
 
+@pytest.mark.parametrize("module", [FILTER, PLUGIN], ids=["filter", "plugin"])
+def test_a_module_has_no_thread_local_storage(module):
+    """glibc frees it from another thread, which ThreadSanitizer now and then calls a race."""
+    segments = run("readelf", "--program-headers", "--wide", module).out.split()
+    assert "LOAD" in segments and "TLS" not in segments
+
+
 def test_the_plugin_locks(volume, tmp):
     with nbdkit(tmp, PLUGIN, volume.path) as uri, connect(uri):
         assert "in use by nbdkit" in nbdcrypt("serve", *volume.arguments, status=5).err
