@@ -6,7 +6,6 @@
 #include "io/lock.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -56,16 +55,17 @@ static int open_file(struct output *output, struct error *error)
     if (output->replaces && old < 0)
         return old;
     output->path = output->replaces ? realpath(output->name, NULL) : strdup(output->name);
-    auto_free char *copy = output->path ? strdup(output->path) : NULL;
-    if (!copy)
-        return error_no_memory(error);
-    output->fd = open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
-    output->is_hidden = output->fd >= 0;
-    if (output->fd < 0 && errno == EOPNOTSUPP && (!output->replaces || unlink(output->path) == 0)) {
-        output->fd = open(output->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        output->remove = output->fd >= 0;
-    }
-    return output->fd < 0 ? error_system(error, errno, "cannot create %s", output->name) : 0;
+    if (!output->path)
+        return error_system(error, errno, "cannot create %s", output->name);
+    int result = new_file_start(&output->file, output->path, output->replaces, error);
+    if (result < 0)
+        return result;
+    output->fd = output->file.fd;
+    struct stat status;
+    if (fstat(output->fd, &status) == 0 && (status.st_mode & (S_IRGRP | S_IROTH)))
+        report_warning("other users may be able to read %s: its filesystem keeps no permissions",
+                       output->name);
+    return 0;
 }
 
 int output_open(struct output *output, uint64_t bytes, struct error *error)
@@ -88,39 +88,19 @@ int output_open(struct output *output, uint64_t bytes, struct error *error)
     return 0;
 }
 
-/* A link never replaces a file, so that takes a name in between. */
-static int give_name(const struct output *output)
-{
-    char self[32];
-    auto_free char *between = NULL;
-    snprintf(self, sizeof self, "/proc/self/fd/%d", output->fd);
-    if (output->replaces && asprintf(&between, "%s.%d", output->path, getpid()) < 0)
-        return -ENOMEM;
-    if (linkat(AT_FDCWD, self, AT_FDCWD, between ?: output->path, AT_SYMLINK_FOLLOW) < 0)
-        return -errno;
-    int result = between && rename(between, output->path) < 0 ? -errno : 0;
-    if (result < 0)
-        unlink(between);
-    return result;
-}
-
 int output_keep(struct output *output, struct error *error)
 {
-    int result = fdatasync(output->fd) < 0 && errno != EINVAL && errno != EROFS ? -errno : 0;
-    if (result == 0 && output->is_hidden)
-        result = give_name(output);
-    if (result == 0 && output->path)
-        result = file_sync_entry(output->path);
-    if (result < 0)
-        return error_system(error, result, "cannot write %s", output->name);
-    output->remove = false;
+    if (output->file.path)
+        return new_file_keep(&output->file, error);
+    if (fdatasync(output->fd) < 0 && errno != EINVAL && errno != EROFS)
+        return error_system(error, errno, "cannot write %s", output->name);
     return 0;
 }
 
 void output_end(struct output *output)
 {
-    if (output->remove)
-        unlink(output->path);
-    close_at_exit(&output->fd);
+    if (!output->file.path)
+        close_at_exit(&output->fd);
+    new_file_end(&output->file);
     free(output->path);
 }

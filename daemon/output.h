@@ -2,15 +2,15 @@
  * pipe. */
 #pragma once
 
+#include "daemon/new_file.h"
 #include "daemon/target.h"
 
 struct output {
     int fd;
-    const char *name; /* for messages */
-    char *path;       /* of a regular file, with links resolved */
-    bool is_hidden;   /* the file has no name yet */
-    bool replaces;    /* the user agreed to lose what is there */
-    bool remove;      /* the file has its name but is not whole, as on a filesystem like FAT */
+    const char *name;     /* for messages */
+    bool replaces;        /* the user agreed to lose what is there */
+    char *path;           /* of a regular file, with links resolved */
+    struct new_file file; /* the same; then fd is its descriptor */
 };
 
 /* Refuse or ask about options->to, and change nothing. */

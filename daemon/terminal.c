@@ -1,20 +1,14 @@
 #include "daemon/terminal.h"
 
 #include "base/fd.h"
-#include "base/size.h"
 #include "base/text.h"
+#include "daemon/interrupt.h"
 
-#include <signal.h>
 #include <termios.h>
 
-static const int fatal_signals[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
-static struct termios saved;
-
-static void restore_and_die(int number)
+static void restore(void *saved)
 {
-    tcsetattr(STDIN_FILENO, TCSAFLUSH, &saved);
-    signal(number, SIG_DFL);
-    raise(number);
+    tcsetattr(STDIN_FILENO, TCSAFLUSH, saved);
 }
 
 static int read_line(struct secret **line, struct error *error)
@@ -38,13 +32,12 @@ static int read_line(struct secret **line, struct error *error)
 
 int terminal_read_line(const char *prompt, bool echo, struct secret **line, struct error *error)
 {
+    struct termios saved;
     if (tcgetattr(STDIN_FILENO, &saved) < 0)
         return read_line(line, error);
 
-    struct sigaction previous[COUNT_OF(fatal_signals)];
-    for (size_t i = 0; i < COUNT_OF(fatal_signals); i++)
-        sigaction(fatal_signals[i], &(struct sigaction){ .sa_handler = restore_and_die },
-                  &previous[i]);
+    struct interrupt_undo undo = { .run = restore, .context = &saved };
+    interrupt_undo_add(&undo);
     struct termios quiet = saved;
     if (!echo)
         quiet.c_lflag = (quiet.c_lflag & ~(tcflag_t)ECHO) | ECHONL;
@@ -54,7 +47,6 @@ int terminal_read_line(const char *prompt, bool echo, struct secret **line, stru
 
     int result = read_line(line, error);
     tcsetattr(STDIN_FILENO, TCSANOW, &saved);
-    for (size_t i = 0; i < COUNT_OF(fatal_signals); i++)
-        sigaction(fatal_signals[i], &previous[i], NULL);
+    interrupt_undo_remove(&undo);
     return result;
 }

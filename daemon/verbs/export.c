@@ -24,6 +24,9 @@ static int export(const struct options *options, struct error *error)
     result = copy_out(volume, target->spec.sector_bytes, output.fd, output.name, damage, error);
     if ((result == -EBADMSG || result == -EIO) && !damage)
         return error_hint(error, result, "to copy out all that is intact, add --salvage");
+    if (result == -ENOSPC && output.replaces && output.path)
+        return error_hint(error, result,
+                          "the old %s is unchanged; replacing it takes room for both", output.name);
     /* Half a copy must not pass for a backup; but half a rescue may be all there is. */
     if (result < 0 && damage && !output.replaces && output_keep(&output, &(struct error){ 0 }) == 0)
         return error_hint(error, result, "%s holds what was read until then", output.name);

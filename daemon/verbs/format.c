@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "daemon/attach/filesystem.h"
 #include "daemon/format_plan.h"
+#include "daemon/new_file.h"
 #include "daemon/probe.h"
 #include "daemon/progress.h"
 #include "daemon/report.h"
@@ -10,27 +11,35 @@
 #include "io/file_store.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
+
+/* Both copies of a new header's metadata. */
+#define METADATA_BYTES (32 * KIB)
+
+/* The image, or a detached header. */
+struct part {
+    const char *name;
+    struct new_file file; /* unless it exists already */
+    bool lengthened;      /* then fd had old_bytes */
+    int fd;
+    off_t old_bytes;
+};
 
 struct job {
     const struct options *options;
     struct format_plan plan;
-    struct target *target;
+    struct target *target; /* open on the drafts, where there are any */
     struct contents contents;
-    uint64_t old_bytes;
-    /* Files that we made, and remove again unless they become a volume. */
-    const char *new_image;
-    const char *new_header;
+    struct part image, header;
 };
 
 static void job_end(struct job *job)
 {
-    target_free(job->target);
-    if (job->new_image)
-        unlink(job->new_image);
-    if (job->new_header)
-        unlink(job->new_header);
+    target_free(TAKE(job->target));
+    new_file_end(&job->image.file);
+    new_file_end(&job->header.file);
 }
 
 static bool is_missing(const char *path)
@@ -39,19 +48,67 @@ static bool is_missing(const char *path)
     return path && !address_is(path) && lstat(path, &status) < 0 && errno == ENOENT;
 }
 
-static int create(const char *path, const char **created, struct error *error)
+/* For files that do not exist yet. */
+static bool is_same_place(const char *a, const char *b)
+{
+    auto_free char *a_copy = strdup(a), *b_copy = strdup(b);
+    if (!a_copy || !b_copy || strcmp(basename(a_copy), basename(b_copy)) != 0)
+        return false;
+    auto_close int directory = open(dirname(a_copy), O_PATH | O_CLOEXEC);
+    return file_is_same(directory, dirname(b_copy));
+}
+
+static int create(struct new_file *file, const char *path, struct error *error)
 {
     /* A mistyped device name would fill memory with an image that the next boot forgets. */
     if (strncmp(path, "/dev/", 5) == 0 && strncmp(path, "/dev/shm/", 9) != 0) {
         error_set(error, ENOENT, "there is no device %s", path);
         return error_hint(error, -ENOENT, "lsblk lists the disks");
     }
-    auto_close int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return error_hint(error, error_system(error, errno, "cannot create %s", path),
-                          "check that its directory exists, and that you may write there");
-    *created = path;
-    return 0;
+    int result = new_file_start(file, path, false, error);
+    if (result < 0)
+        error_hint(error, result, "check that its directory exists, and that you may write there");
+    return result;
+}
+
+static int create_image(struct job *job, struct secret **passphrase, struct error *error)
+{
+    const struct options *options = job->options;
+    const char *image = options->operands[0];
+    if (options->partition) {
+        error_set(error, ENXIO, "%s does not exist, so it has no partition %u", image,
+                  options->partition);
+        return error_hint(error, -ENXIO, "check the path, or leave out --partition");
+    }
+    if (!options->size_bytes) {
+        error_set(error, EINVAL, "%s does not exist, and no size was given", image);
+        return error_hint(error, -EINVAL, "to create it: nbdcrypt format %s%s%s --size 1G",
+                          shell_word(image).text, options->header ? " --header " : "",
+                          options->header ? shell_word(options->header).text : "");
+    }
+    if (options->header && is_same_place(options->header, image))
+        return error_set(error, EINVAL, "the image and --header must be different files");
+    return passphrase_read_new(options->key_file, image, passphrase, error)
+               ?: create(&job->image.file, image, error);
+}
+
+static int open_target(struct job *job, struct error *error)
+{
+    const char *image = job->options->operands[0];
+    struct options options = *job->options;
+    job->header.name = options.header;
+    if (is_missing(options.header)) {
+        int result = create(&job->header.file, options.header, error);
+        if (result < 0)
+            return result;
+        options.header = job->header.file.draft;
+    }
+    bool is_new = job->image.file.path;
+    int result = target_open(&job->target, is_new ? job->image.file.draft : image, &options,
+                             TARGET_RESHAPE, error);
+    if (result == 0)
+        job->image.name = is_new ? image : job->target->name;
+    return result;
 }
 
 static int confirm_loss(const struct job *job, const char *name, const struct contents *contents,
@@ -73,14 +130,15 @@ static int survey(struct job *job, struct error *error)
         passphrase_is_in(target->header_fd, options->key_file))
         return error_set(error, EINVAL,
                          "the image, --header and --key-file must be different files");
-    uint64_t bytes = job->old_bytes = (uint64_t)MAX(store_size(target->data), 0);
+    uint64_t bytes = (uint64_t)MAX(store_size(target->data), 0);
     bool resizable = target->fd >= 0 && !target->is_device && !options->partition;
     int result = format_plan_fit(&job->plan, bytes, resizable, error);
     if (result < 0 ||
         (result = probe_contents(target->whole, target->fd, bytes, target->partition_offset,
                                  &job->contents, error)) < 0)
-        return error_prefix(error, result, "cannot format %s", target->name);
-    if ((result = confirm_loss(job, target->name, &job->contents, error)) < 0 || !options->header)
+        return error_prefix(error, result, "cannot format %s", job->image.name);
+    if ((result = confirm_loss(job, job->image.name, &job->contents, error)) < 0 ||
+        !options->header)
         return result;
 
     struct contents contents;
@@ -90,23 +148,38 @@ static int survey(struct job *job, struct error *error)
                       : confirm_loss(job, options->header, &contents, error);
 }
 
-static int lengthen(int fd, uint64_t bytes, const char *name, struct error *error)
+static int lengthen(struct part *part, int fd, uint64_t bytes, struct error *error)
 {
     struct stat status;
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || (uint64_t)status.st_size >= bytes ||
-        ftruncate(fd, (off_t)bytes) == 0)
+    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || (uint64_t)status.st_size >= bytes)
         return 0;
-    int result = error_system(error, errno, "cannot make %s %s long", name, size_text(bytes).text);
+    part->fd = fd;
+    part->old_bytes = status.st_size;
+    part->lengthened = true;
+    if (ftruncate(fd, (off_t)bytes) == 0)
+        return 0;
+    int result =
+        error_system(error, errno, "cannot make %s %s long", part->name, size_text(bytes).text);
     return error_hint(error, result, "its filesystem may limit files, as FAT does to 4 GiB");
+}
+
+/* Also runs in a signal's handler. */
+static void shorten(void *context)
+{
+    struct job *job = context;
+    struct part *parts[] = { &job->image, &job->header };
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (parts[i]->lengthened && ftruncate(parts[i]->fd, parts[i]->old_bytes) == 0)
+            parts[i]->lengthened = false;
 }
 
 static int make_room(struct job *job, struct error *error)
 {
     struct target *target = job->target;
-    const char *header = job->options->header;
-    int result = lengthen(target->fd, job->plan.store_bytes, target->name, error);
-    if (result < 0 || (result = target_measure(target, job->options, error)) < 0 || !header ||
-        (result = lengthen(target->header_fd, LUKS_DEFAULT_HEADER_BYTES, header, error)) < 0)
+    int result = lengthen(&job->image, target->fd, job->plan.store_bytes, error);
+    if (result < 0 || (result = target_measure(target, job->options, error)) < 0 ||
+        !job->options->header ||
+        (result = lengthen(&job->header, target->header_fd, LUKS_DEFAULT_HEADER_BYTES, error)) < 0)
         return result;
     store_free(TAKE(target->header));
     return file_store_new(&target->header, target->header_fd, NULL, error);
@@ -133,7 +206,9 @@ static int clear_remains(struct job *job, struct error *error)
     return 0;
 }
 
-static int write_volume(struct job *job, const struct secret *passphrase, struct error *error)
+/* Sets *began once anything has been overwritten. From then on, signals are held. */
+static int write_volume(struct job *job, const struct secret *passphrase, bool *began,
+                        struct error *error)
 {
     struct target *target = job->target;
     const struct format_plan *plan = &job->plan;
@@ -143,30 +218,103 @@ static int write_volume(struct job *job, const struct secret *passphrase, struct
     target->key = authenticated ? auth_key_new() : secret_random(plan->key_bytes);
     if (!target->key)
         return error_no_memory(error);
-    int result = luks_format(target->header, &plan->request, target->key, passphrase, error);
-    /* Deriving the key comes before the first write, so only the file's length has changed. */
-    if (result == -ENOMEM && job->old_bytes < plan->store_bytes &&
-        ftruncate(target->fd, (off_t)job->old_bytes) < 0)
-        report_warning("%s is longer than it was", target->name);
-    if (result < 0 || (result = clear_remains(job, error)) < 0)
-        return result;
-    if (authenticated) {
+    struct interruptible header = interruptible_over(target->header);
+    int result = luks_format(&header.store, &plan->request, target->key, passphrase, error);
+    *began = header.written;
+    if (result == 0 && (result = clear_remains(job, error)) == 0 && authenticated) {
+        struct interruptible data = interruptible_over(target->data);
         struct progress_bar bar = progress_bar_start("formatting");
-        result = auth_format(target->data, &target->spec, target->key, &bar.progress, error);
+        result = auth_format(&data.store, &target->spec, target->key, &bar.progress, error);
         progress_bar_clear(&bar);
     }
-    const char *created[] = { job->new_image, job->new_header };
-    for (size_t i = 0; i < COUNT_OF(created) && result == 0; i++)
-        if (created[i] && (result = file_sync_entry(created[i])) < 0)
-            return error_system(error, result, "cannot record the new file in its directory");
-    return result < 0 ? result : luks_read(&target->luks, target->header, error);
+    if (result == 0)
+        result = luks_read(&target->luks, target->header, error);
+    return result == -ECANCELED ? error_set(error, ECANCELED, "interrupted") : result;
+}
+
+/* The header goes first, so that an image never appears without it. */
+static int keep_new_files(struct job *job, struct error *error)
+{
+    struct new_file *image = &job->image.file, *header = &job->header.file;
+    int result = header->path ? new_file_keep(header, error) : 0;
+    if (result == 0 && image->path)
+        result = new_file_keep(image, error);
+    if (result < 0 && image->appeared)
+        unlink(image->path);
+    if (result < 0 && header->appeared)
+        unlink(header->path);
+    return result;
+}
+
+/* A header over half a layout would pass for a volume until someone tried to open it. */
+static void abandon(struct job *job, int result, struct error *error)
+{
+    static const uint8_t zeroes[METADATA_BYTES];
+    struct store *header = job->target->header;
+    if (store_write(header, zeroes, sizeof zeroes, 0) == 0)
+        store_flush(header);
+    const struct part *lost = job->image.file.path ? &job->header : &job->image;
+    if (lost->name && !lost->file.path)
+        error_hint(error, result,
+                   "%s is partly overwritten, and is not a usable volume; format it again",
+                   lost->name);
+}
+
+static int make_volume(struct job *job, const struct secret *passphrase, struct error *error)
+{
+    struct interrupt_undo undo = { .run = shorten, .context = job };
+    interrupt_undo_add(&undo);
+    bool began = false;
+    int result = make_room(job, error);
+    if (result == 0 && (result = write_volume(job, passphrase, &began, error)) < 0)
+        error_prefix(error, result, "cannot format %s", job->image.name);
+    if (result == 0)
+        result = keep_new_files(job, error);
+    if (result < 0 && began)
+        abandon(job, result, error);
+    if (result < 0)
+        shorten(job);
+    interrupt_undo_remove(&undo);
+    return result;
+}
+
+/* A draft's lock need not follow it to its name, so new files are opened afresh. */
+static int reopen(struct job *job, struct error *error)
+{
+    const struct options *options = job->options;
+    struct volume_spec spec = job->target->spec;
+    auto_release(secret_free) struct secret *key = TAKE(job->target->key);
+    auto_release(luks_free) struct luks *luks = TAKE(job->target->luks);
+    job_end(job);
+    int result = target_open(&job->target, options->operands[0], options, TARGET_WRITE, error);
+    if (result < 0)
+        return result;
+    job->target->spec = spec;
+    job->target->key = TAKE(key);
+    job->target->luks = TAKE(luks);
+    job->image.name = job->target->name;
+    return 0;
+}
+
+static int make_filesystem(struct job *job, struct error *error)
+{
+    close(take_fd(&job->target->header_lock_fd));
+    int result = job->image.file.path || job->header.file.path ? reopen(job, error) : 0;
+    if (result == 0)
+        result = interrupt_check(error) ?: filesystem_make(job->target, job->options, error);
+    if (result == 0)
+        return 0;
+    if (!error->hint[0])
+        error_hint(error, result, "to start again, repeat the command with --force");
+    return error_prefix(error, result, "%s is a volume now, but has no filesystem",
+                        job->target ? job->target->name : job->options->operands[0]);
 }
 
 static void tell(const struct job *job)
 {
     const struct format_plan *plan = &job->plan;
     const struct target *target = job->target;
-    report_line("Formatted %s: %s usable, %s, UUID %s", target->name,
+    report_line("Formatted %s: %s usable, %s, UUID %s", job->image.name,
                 size_text(plan->usable_bytes).text, plan->cipher.name, luks_uuid(target->luks));
     uint64_t room = plan->store_bytes - plan->request.spec.offset_bytes;
     if (!plan->cipher.in_dm_crypt)
@@ -175,13 +323,13 @@ static void tell(const struct job *job)
         report_warning("%s does not end on a whole sector, so the volume has a fixed size; "
                        "cryptsetup before 2.7 will not open it unless it is resized or has "
                        "--sector-size 512",
-                       target->name);
+                       job->image.name);
     if (!job->options->cipher && !job->options->authenticated && kernel_best()->hardware_aes)
         report_note("this CPU has AES instructions, so --cipher aes-xts may be faster here; "
                     "nbdcrypt benchmark compares them");
 }
 
-static int format(const struct options *options, struct error *error)
+static int run_job(const struct options *options, struct error *error)
 {
     const char *image = options->operands[0];
     __attribute__((cleanup(job_end))) struct job job = { .options = options };
@@ -190,36 +338,24 @@ static int format(const struct options *options, struct error *error)
         (options->filesystem && (result = filesystem_check(options->filesystem, error)) < 0))
         return result;
 
-    /* The passphrase for a new file comes first, so that giving up there leaves nothing behind. */
     auto_release(secret_free) struct secret *passphrase = NULL;
-    if (is_missing(image) && !probe_is_tag(image)) {
-        if (!options->size_bytes) {
-            error_set(error, EINVAL, "%s does not exist, and no size was given", image);
-            return error_hint(error, -EINVAL, "to create it: nbdcrypt format %s --size 1G",
-                              shell_word(image).text);
-        }
-        if ((result = passphrase_read_new(options->key_file, image, &passphrase, error)) < 0 ||
-            (result = create(image, &job.new_image, error)) < 0)
-            return result;
-    }
-    if ((is_missing(options->header) &&
-         (result = create(options->header, &job.new_header, error)) < 0) ||
-        (result = target_open(&job.target, image, options, TARGET_RESHAPE, error)) < 0 ||
-        (result = survey(&job, error)) < 0 ||
-        (!passphrase &&
-         (result = passphrase_read_new(options->key_file, image, &passphrase, error)) < 0) ||
-        (result = make_room(&job, error)) < 0)
+    if ((is_missing(image) && !probe_is_tag(image) &&
+         (result = create_image(&job, &passphrase, error)) < 0) ||
+        (result = open_target(&job, error)) < 0 || (result = survey(&job, error)) < 0 ||
+        (!passphrase && (result = passphrase_read_new(options->key_file, job.image.name,
+                                                      &passphrase, error)) < 0) ||
+        (result = make_volume(&job, passphrase, error)) < 0)
         return result;
-    if ((result = write_volume(&job, passphrase, error)) < 0)
-        return error_prefix(error, result, "cannot format %s", image);
     secret_free(TAKE(passphrase));
-    job.new_image = job.new_header = NULL;
-    close(take_fd(&job.target->header_lock_fd));
-
-    if (options->filesystem && (result = filesystem_make(job.target, options, error)) < 0)
-        return error_prefix(error, result, "%s is a volume now, but has no filesystem", image);
+    if (options->filesystem && (result = make_filesystem(&job, error)) < 0)
+        return result;
     tell(&job);
     return 0;
+}
+
+static int format(const struct options *options, struct error *error)
+{
+    return interrupt_resume(run_job(options, error), error);
 }
 
 const struct verb verb_format = {

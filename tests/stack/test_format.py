@@ -2,9 +2,12 @@
 
 import os
 import random
+import signal
+import subprocess
 
 import pytest
-from stack.helpers import HEADER_BYTES, converse, loop_device, sparse, untouched
+from stack.helpers import HEADER_BYTES, converse, eventually, loop_device, sparse, untouched
+from stack.mishaps import interrupted, small_filesystem
 from support import KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
 
 
@@ -173,3 +176,53 @@ def test_too_little_memory_leaves_the_file_as_it_was(tmp):
     with untouched(tmp / "a"):
         cost = ("--pbkdf-memory", 1000000, "--pbkdf-force-iterations", 4)
         run("prlimit", f"--as={500 * MIB}", *command, *cost, input=b"key", status=3)
+
+
+def test_an_interruption_before_the_first_write_changes_nothing(volume, tmp):
+    with untouched(volume.path):
+        command = ("format", *volume.arguments, *QUICK_KDF, "--size", "9M", "--force")
+        interrupted(tmp, "ftruncate:when=1", *command)
+
+
+def test_an_interrupted_format_is_not_taken_for_a_volume(volume, tmp):
+    old_size = volume.path.stat().st_size
+    command = ("format", *volume.arguments, *QUICK_KDF, "--size", "64M", "--authenticated", "-q")
+    done = interrupted(tmp, "fdatasync:when=4", *command)
+    assert f"cannot format {volume.path}: interrupted" in done.err
+    assert "partly overwritten" in done.err
+    assert "not a LUKS volume" in nbdcrypt("info", volume.path, status=4).err
+    assert volume.path.stat().st_size == old_size
+
+
+def test_a_format_that_fills_the_disk_gives_the_space_back(tmp):
+    with small_filesystem(tmp, 20 * MIB) as directory:
+        image = sparse(directory / "a", 0)
+        assert "No space" in format_(image, "--size", "4G", "--authenticated", status=4).err
+        assert image.stat().st_size == 0
+
+
+def test_ctrl_c_while_making_the_filesystem_says_what_is_left(volume, tmp):
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("needs /dev/fuse")
+    (tmp / "mkfs.ext4").write_text(f"#!/bin/sh\n: >{tmp}/began\nexec sleep 60\n")
+    (tmp / "mkfs.ext4").chmod(0o755)
+    env = {**os.environ, "PATH": f"{tmp}:{os.environ['PATH']}", "NBDCRYPT_RUNTIME_DIR": f"{tmp}/r"}
+    options = ("--size", "8M", "--filesystem", "ext4", "-d", volume.key_file, *QUICK_KDF)
+    command = (NBDCRYPT, "format", tmp / "new", *options)
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, process_group=0) as process:
+        eventually(lambda: process.poll() is not None or (tmp / "began").exists())
+        os.killpg(process.pid, signal.SIGINT)
+        said = process.communicate(timeout=60)[1].decode()
+    assert process.returncode == 4 and f"{tmp}/new is a volume now, but has no filesystem" in said
+    assert "repeat the command with --force" in said
+    assert len(Volume(tmp / "new", volume.key_file).read()) == 8 * MIB
+
+
+def test_messages_keep_the_partition_and_the_header(tmp):
+    image = sparse(tmp / "card", 24 * MIB)
+    run(tool("sfdisk"), image, input=b"2048,\n")
+    command = ("format", image, "--partition", 1, "--size", "1M", *QUICK_KDF)
+    answers = (f"passphrase for partition 1 of {image}", "a\n"), ("again", "a\n")
+    assert converse(command, *answers)[0] == 0
+    done = format_(tmp / "new", "--header", tmp / "h", status=1)
+    assert f"format {tmp}/new --header {tmp}/h --size" in done.err
