@@ -3,7 +3,8 @@ import os
 import pytest
 from luks import header
 from luks.oracle import DATA_BYTES, fingerprint, info, luks_format, noise, opens, refused
-from support import KIB, MIB, Volume, nbdcrypt, run, tool
+from stack.mishaps import interrupted, meddled, small_filesystem
+from support import GIB, KIB, MIB, NBDCRYPT, Volume, nbdcrypt, run, tool
 
 KINDS = pytest.mark.parametrize("kind", [(), ("--authenticated",)], ids=["wide", "authenticated"])
 
@@ -109,3 +110,54 @@ def test_luks1_and_detached_volumes_grow_with_their_header_untouched(tmp):
     nbdcrypt("grow", *volume.arguments, "--size", "2M")
     assert fingerprint(tmp / "header") == before
     check(volume, 2 * MIB)
+
+
+def shape(volume):
+    """What a failed attempt must leave as it was."""
+    facts = info(volume.path, *volume.options)
+    return facts["size"], facts["fixed_size"], volume.path.stat().st_size
+
+
+def test_a_full_disk_gets_its_space_back(tmp):
+    with small_filesystem(tmp, 32 * MIB) as directory:
+        volume = filled(directory / "disk.img", "--authenticated")
+        before, blocks = shape(volume), volume.path.stat().st_blocks
+        done = nbdcrypt("grow", *volume.arguments, "--size", "8G", status=4)
+        assert (shape(volume), volume.path.stat().st_blocks) == (before, blocks)
+        assert "No space" in done.err and "still has 1 MiB" in done.err
+
+        os.truncate(volume.path, 8 * GIB)
+        nbdcrypt("grow", *volume.arguments, status=4)
+        assert volume.path.stat().st_blocks == blocks and volume.read() == noise(MIB)
+
+
+@pytest.mark.parametrize("fixed", [False, True], ids=["dynamic", "fixed"])
+def test_an_interruption_leaves_the_old_size_or_the_new_one(fixed, tmp):
+    volume = filled(tmp / "disk.img", "--authenticated")
+    if fixed:
+        with header.editing(volume.path) as metadata:
+            metadata["segments"]["0"]["size"] = str(volume.path.stat().st_size - 16 * MIB)
+    before, command = shape(volume), ("grow", *volume.arguments, "--size", "2M")
+    for flush in range(1, 20):
+        done = interrupted(tmp, f"fdatasync:when={flush}", *command)
+        if shape(volume) != before:
+            break
+        assert "interrupted" in done.err and "still has 1 MiB" in done.err
+        assert volume.read() == noise(MIB)
+    assert flush > 3 and "still has" not in done.err
+    check(volume, 2 * MIB)
+
+
+def test_the_file_is_never_cut_once_a_size_record_covers_it(tmp):
+    volume = filled(tmp / "disk.img", "--authenticated")
+    prefix = meddled(tmp, "fdatasync:when=4:error=ENOSPC")  # that of the first new record
+    done = run(*prefix, NBDCRYPT, "grow", *volume.arguments, "--size", "2M", status=4)
+    assert f"run: nbdcrypt grow {volume.path}" in done.err
+    check(volume, 2 * MIB)
+
+
+def test_a_length_that_cannot_be_stored_is_taken_back(tmp):
+    volume = filled(tmp / "disk.img")
+    before, prefix = shape(volume), meddled(tmp, "fsync:when=1:error=ENOSPC")
+    run(*prefix, NBDCRYPT, "grow", volume.path, "--size", "2M", status=4)
+    assert shape(volume) == before
