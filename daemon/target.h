@@ -42,7 +42,8 @@ struct target {
 int target_open(struct target **opened, const char *image, const struct options *options,
                 enum target_access access, struct error *error);
 int target_read_header(struct target *target, const struct options *options, struct error *error);
-/* Refuses what cannot be opened, before anyone is asked for a key. */
+/* Refuses what cannot be opened, and a writable data area that lies over a header, before anyone is
+ * asked for a key. */
 int target_describe(struct target *target, const struct options *options, struct error *error);
 /* Needs only target_read_header, unless in plain mode. source may be null: then it is the command
  * line's. */

@@ -4,12 +4,16 @@
 #include "daemon/probe.h"
 #include "daemon/report.h"
 #include "daemon/target.h"
+#include "io/window_store.h"
 #include "volume/auth/auth.h"
 #include "volume/cipher_spec.h"
 #include "volume/key_file.h"
+#include "volume/luks/protect.h"
 #include "volume/volume.h"
 
 #include <string.h>
+
+#define MAX_PARTITION_GAP 8 /* unused numbers in a row, after which we look no further */
 
 /* Returns -EMEDIUMTYPE if libblkid knows the content as something other than a volume. */
 static int refuse_other_content(const struct target *target, struct error *error)
@@ -49,15 +53,45 @@ int target_read_header(struct target *target, const struct options *options, str
     return result < 0 ? error_prefix(error, result, "%s", target->header_name) : 0;
 }
 
-/* Plain mode cannot tell a wrong key or offset, so it would overwrite a header without a word. */
-static int protect_luks_header(const struct target *target, struct error *error)
+/* Returns -EINVAL if a header begins that partition, and the data area reaches it. */
+static int protect_partition(const struct target *target, const struct volume_spec *area,
+                             uint32_t number, struct error *error)
 {
-    auto_release(luks_free) struct luks *luks = NULL;
-    if (target->spec.readonly || luks_read(&luks, target->data, error) < 0 ||
-        target->spec.offset_bytes >= luks_header_bytes(luks))
-        return 0;
-    error_set(error, EINVAL, "it is a LUKS volume, and plain mode would overwrite its header");
-    return error_hint(error, -EINVAL, "leave out --type plain");
+    uint64_t bytes, offset;
+    int result = probe_partition(target->whole, target->fd, number, &bytes, &offset, error);
+    if (result < 0 || offset >= area->offset_bytes + area->area_bytes ||
+        offset + bytes <= area->offset_bytes)
+        return result;
+    auto_release(store_free) struct store *window = window_store_new(target->whole, bytes, offset);
+    if (!window)
+        return error_no_memory(error);
+    struct volume_spec inside = { .offset_bytes = MAX(area->offset_bytes, offset) - offset };
+    if ((result = luks_protect(window, &inside, NULL, error)) != -EINVAL)
+        return result;
+    error_set(error, EINVAL, "writing would overwrite the header in its partition %u", number);
+    return error_hint(error, -EINVAL,
+                      "name the partition with the data, or add --partition NUMBER");
+}
+
+/* Neither plain mode nor a detached header can tell that it was given the wrong disk. */
+static int protect_headers(const struct target *target, const struct volume_spec *area,
+                           struct error *error)
+{
+    int result = luks_protect(target->data, area, target->luks, error);
+    if (result < 0 || target->data != target->whole)
+        return result;
+    struct contents contents;
+    result = probe_signatures(target->whole, target->fd, (uint64_t)store_size(target->whole), 0,
+                              &contents, error);
+    if (result < 0 || !contents.is_partitioned)
+        return result;
+    for (uint32_t number = 1, last = 0; number <= last + MAX_PARTITION_GAP; number++) {
+        if ((result = protect_partition(target, area, number, error)) == 0)
+            last = number;
+        else if (result != -ENXIO)
+            return result;
+    }
+    return 0;
 }
 
 static int describe_plain(struct target *target, const struct options *options, struct error *error)
@@ -96,8 +130,8 @@ int target_describe(struct target *target, const struct options *options, struct
     /* The header of a volume whose data is elsewhere can still be looked at. */
     if (result == 0 && target->access != TARGET_INSPECT && target->access != TARGET_HEADER)
         result = volume_spec_resolve(&resolved, target->data, error);
-    if (result == 0 && !target->luks)
-        result = protect_luks_header(target, error);
+    if (result == 0 && !spec->readonly && (!target->luks || target->header != target->data))
+        result = protect_headers(target, &resolved, error);
     return result < 0 ? error_prefix(error, result, "%s", target->name) : 0;
 }
 

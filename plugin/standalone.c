@@ -6,7 +6,7 @@
 #include "io/lock.h"
 #include "plugin/complain.h"
 #include "volume/key_file.h"
-#include "volume/luks/luks.h"
+#include "volume/luks/protect.h"
 
 #include <string.h>
 
@@ -78,7 +78,8 @@ int standalone_unlock(struct store *store, struct volume_spec *spec, struct secr
     int result = fd < 0 ? 0 : file_store_new(&detached, fd, NULL, error);
     struct store *header = detached ? detached : store;
     if (result < 0 || (result = luks_read(&luks, header, error)) < 0 ||
-        (result = luks_volume_spec(luks, detached != NULL, spec, error)) < 0)
+        (result = luks_volume_spec(luks, detached != NULL, spec, error)) < 0 ||
+        (detached && (result = luks_protect(store, spec, luks, error)) < 0))
         return result;
     spec->allow_discards |= allow_discards;
     result = luks_unlock(luks, header, secret, keyslot, key, error);
