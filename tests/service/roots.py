@@ -63,9 +63,10 @@ def builder(suite):
 
 
 def system(suite):
-    """A tree that boots: systemd, udev and a kernel, and what the package depends on."""
+    """A tree that boots: systemd, udev, a kernel and logins, and what the package depends on."""
     base = "systemd systemd-sysv udev dbus kmod procps e2fsprogs fdisk fio fuse3 libnbd-bin"
-    packages = f"{RUNTIME} {base} tiny-initramfs bash-completion linux-image-amd64".split()
+    desktop = "login libpam-systemd sudo bash-completion dosfstools exfatprogs"
+    packages = f"{RUNTIME} {base} {desktop} tiny-initramfs linux-image-amd64".split()
     drivers = "--include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4"
     initramfs = f"""--customize-hook=chroot "$1" sh -c '
         mktirfs -o /boot/initramfs -m no -M no {drivers} $(ls /lib/modules)'"""
