@@ -8,6 +8,7 @@
 #include "daemon/attach/registry.h"
 #include "daemon/process.h"
 #include "daemon/report.h"
+#include "daemon/service/scope.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -67,8 +68,10 @@ static int run_supervisor(struct errand *errand, const char *image, const struct
     auto_release(target_free) struct target *target = NULL;
     int result = target_open_unlocked(&target, image, options,
                                       options->readonly ? TARGET_READ : TARGET_WRITE, NULL, error);
-    if (result == 0)
-        result = leave_terminal(&inherited, error);
+    if (result < 0)
+        return result;
+    scope_enter(request->name, target, options);
+    result = leave_terminal(&inherited, error);
     if (result < 0)
         return result;
 

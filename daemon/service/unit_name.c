@@ -1,5 +1,7 @@
 #include "daemon/service/unit_name.h"
 
+#include "base/size.h"
+
 #include <blkid/blkid.h>
 #include <ctype.h>
 #include <stdio.h>
@@ -16,6 +18,13 @@ struct unit_name unit_of_open_volume(const char *name)
 {
     struct unit_name unit;
     snprintf(unit.text, sizeof unit.text, "nbdcrypt-open@%s.target", name);
+    return unit;
+}
+
+struct unit_name unit_of_scope(const char *name, pid_t supervisor)
+{
+    struct unit_name unit;
+    snprintf(unit.text, sizeof unit.text, "nbdcrypt-%s-%d.scope", name, supervisor);
     return unit;
 }
 
@@ -47,10 +56,19 @@ struct unit_name unit_of_path(const char *path, const char *type)
 
 bool unit_of_device(const char *image, struct unit_name *unit)
 {
-    bool by_uuid = strncmp(image, "UUID=", 5) == 0;
-    if (by_uuid || strncmp(image, "LABEL=", 6) == 0) {
+    static const struct {
+        const char *tag, *directory;
+    } links[] = {
+        { "UUID=", "/dev/disk/by-uuid/" },
+        { "LABEL=", "/dev/disk/by-label/" },
+        { "PARTUUID=", "/dev/disk/by-partuuid/" },
+        { "PARTLABEL=", "/dev/disk/by-partlabel/" },
+    };
+    for (size_t i = 0; i < COUNT_OF(links); i++) {
+        if (strncmp(image, links[i].tag, strlen(links[i].tag)) != 0)
+            continue;
         char path[4 * UNIT_NAME_BYTES];
-        char *name = stpcpy(path, by_uuid ? "/dev/disk/by-uuid/" : "/dev/disk/by-label/");
+        char *name = stpcpy(path, links[i].directory);
         bool fits =
             blkid_encode_string(strchr(image, '=') + 1, name, path + sizeof path - name) == 0;
         *unit = fits ? unit_of_path(path, "device") : (struct unit_name){ "" };

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 #define UNIT_NAME_BYTES 256
+#define UNIT_STOP_MINUTES 15 /* as TimeoutStopSec= in nbdcrypt@.service */
 
 /* Use as unit_of_volume(name).text, within one expression, or keep the structure. */
 struct unit_name {
@@ -16,9 +18,12 @@ struct unit_name unit_of_volume(const char *name);
 /* The target that is active while the volume is open. */
 struct unit_name unit_of_open_volume(const char *name);
 
+/* The unit of a volume opened by hand. An earlier one of that name may not have ended yet. */
+struct unit_name unit_of_scope(const char *name, pid_t supervisor);
+
 /* As "systemd-escape --path --suffix=type". The text is empty where systemd has no plain name:
  * for a very long path, or one with "..". */
 struct unit_name unit_of_path(const char *path, const char *type);
 
-/* Whether image is UUID=, LABEL= or a path under /dev; if so, its device unit. */
+/* Whether image is a tag such as UUID=, or a path under /dev; if so, its device unit. */
 bool unit_of_device(const char *image, struct unit_name *unit);

@@ -1,12 +1,15 @@
-"""A private stand-in for /etc/nbdcrypt, and a service run as systemd would run it."""
+"""A private stand-in for /etc/nbdcrypt, and a service run as systemd would run it; or a guest."""
 
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
 
 import pytest
-from support import NBDCRYPT, nbdcrypt
+from service import builds, roots
+from service.guests import Computer
+from support import MIB, NBDCRYPT, Volume, nbdcrypt, run, tool
 
 
 class Site:
@@ -29,6 +32,7 @@ class Site:
             "SYSTEMD_FSTAB": str(self.fstab),
             "PATH": f"{self.programs}:{os.environ['PATH']}",
         }
+        self.environment.pop("SUDO_UID", None)
 
     def nbdcrypt(self, *arguments, **options):
         return nbdcrypt(*arguments, env=self.environment, **options)
@@ -54,7 +58,7 @@ class Site:
         return self.nbdcrypt("service", self.name, status=status).err
 
     @contextlib.contextmanager
-    def service(self):
+    def service(self, status=0):
         """Yield the process. Its .wait_for(text) awaits a notification; at the end it has .err."""
         address = str(self.tmp / "notify")
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
@@ -80,7 +84,7 @@ class Site:
                 process.terminate()
                 process.err = process.communicate(timeout=60)[1]
                 os.unlink(address)
-        assert process.returncode == 0, process.err
+        assert process.returncode == status, process.err
 
     def start_and_stop(self):
         """The log of a service that became ready."""
@@ -92,3 +96,20 @@ class Site:
 @pytest.fixture
 def site(tmp):
     return Site(tmp)
+
+
+@pytest.fixture(params=roots.SUITES)
+def computer(request, tmp):
+    shutil.copy(builds.package(request.param), tmp)
+    return Computer(request.param, tmp)
+
+
+@pytest.fixture
+def drive(tmp):
+    """A volume with ext4 and the file "hello", made on the host."""
+    volume = Volume.format(tmp / "drive.img", size=64 * MIB)
+    (tmp / "files").mkdir()
+    (tmp / "files/hello").write_text("hello\n")
+    run(tool("mke2fs"), "-qt", "ext4", "-b4096", "-d", tmp / "files", tmp / "plain.img", "64M")
+    volume.write((tmp / "plain.img").read_bytes())
+    return volume

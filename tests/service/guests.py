@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
+import re
 import shutil
 from pathlib import Path
 
 from service import builds, roots
-from support import run, tool
+from support import nbdcrypt, run, tool
 from vm.kernel import bare_kernel, pack_initramfs
 from vm.machine import Machine, boot
 
 QUICK = "panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0"
 NEEDLESS = "getty.target timers.target ldconfig.service e2scrub_reap.service modprobe@drm.service"
+INSTALL = "dpkg -i nbdcrypt.deb; install -m 600 drive.key /root/key"
 
 
 class SystemdMachine(Machine):
@@ -48,6 +50,23 @@ class SystemdMachine(Machine):
         self.wait_until("! lsblk -dno TRAN | grep -q usb")
         self.monitor("blockdev-del", node_name="usb")
 
+    def throttle(self, image, bytes_a_second):
+        """Slow the writing to a disk that `plug` attached."""
+        limits = dict.fromkeys(("bps", "bps_rd", "iops", "iops_rd", "iops_wr"), 0)
+        disk = {"id": f"disk{self._slots[image]}", "bps_wr": bytes_a_second}
+        self._execute("block_set_io_throttle", disk | limits)
+
+    def serve_as_network(self, device):
+        """An address for a disk, which goes at shutdown just when a network would."""
+        self.wait_until(f"[ -b {device} ]")
+        self.run(f"""
+            systemd-run --unit wires -p Wants=network.target -p Before=network.target \\
+                -p KillSignal=SIGKILL -p SuccessExitStatus=SIGKILL \\
+                nbdkit -f -U /run/wires file {device}
+        """)
+        self.wait_until("nbdinfo --size nbd+unix:///?socket=/run/wires")
+        return "nbd+unix:///?socket=/run/wires"
+
     def wait_until(self, condition, seconds=120):
         self.run(f"""
             end=$(($(date +%s) + {seconds}))
@@ -61,6 +80,53 @@ class SystemdMachine(Machine):
         self.run("systemd-run --on-active=1 --timer-property=AccuracySec=1ms systemctl poweroff")
         assert self._qemu.wait(300) == 0
         assert "Power down" in self.console, self.console[-6000:]
+
+
+class Session:
+    """A user who may use sudo, logged in on a virtual terminal."""
+
+    PROFILE = """
+        while read -r line < /run/keyboard && [ "$line" != logout ]; do
+            sh -ec "$line" > screen 2>&1; echo $? > /run/prompt
+        done
+        exit
+    """
+
+    def __init__(self, machine):
+        self.machine = machine
+        script = """
+            useradd -m -s /bin/bash pat; cat > ~pat/.bash_profile
+            echo 'pat ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/pat
+            echo "127.0.1.1 $(cat /proc/sys/kernel/hostname)" >> /etc/hosts
+            mkfifo -m 666 /run/keyboard /run/prompt
+            systemctl start systemd-user-sessions systemd-logind
+            systemd-run --unit terminal agetty --autologin pat tty9 linux
+        """
+        machine.run(script, input=self.PROFILE.encode())
+        assert re.search(r"/user\.slice/.*/session-\w+\.scope", self.run("cat /proc/self/cgroup"))
+
+    def run(self, line):
+        """Type a line that must succeed, and return all that it shows."""
+        script = "cat > /run/keyboard; read -r code < /run/prompt; cat ~pat/screen; exit $code"
+        return self.machine.run(script, input=f"{line}\n".encode()).out
+
+    def log_out(self):
+        self.machine.run("echo logout > /run/keyboard")
+        self.machine.wait_until("! systemctl list-units --no-legend 'session-*' | grep -q .")
+
+
+def clean_copy(volume):
+    """A volume's ext4 in the clear, checked to have been unmounted in good order."""
+    plain = volume.path.with_suffix(".after")
+    nbdcrypt("export", *volume.arguments, "--to", plain, "--force")
+    summary = run(tool("dumpe2fs"), "-h", plain).out
+    assert "needs_recovery" not in summary and re.search(r"state:\s+clean\n", summary)
+    run(tool("e2fsck"), "-fn", plain)
+    return plain
+
+
+def stored(plain, name):
+    return run(tool("debugfs"), "-R", f"cat {name}", plain).stdout
 
 
 class Computer:

@@ -65,7 +65,7 @@ def builder(suite):
 def system(suite):
     """A tree that boots: systemd, udev, a kernel and logins, and what the package depends on."""
     base = "systemd systemd-sysv udev dbus kmod procps e2fsprogs fdisk fio fuse3 libnbd-bin"
-    desktop = "login libpam-systemd sudo bash-completion dosfstools exfatprogs"
+    desktop = "login libpam-systemd sudo bash-completion dosfstools exfatprogs fuse2fs"
     packages = f"{RUNTIME} {base} {desktop} tiny-initramfs linux-image-amd64".split()
     drivers = "--include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4"
     initramfs = f"""--customize-hook=chroot "$1" sh -c '
