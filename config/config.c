@@ -21,6 +21,7 @@ static const struct {
     [CONFIG_IMAGE] = { "image", VALUE_IMAGE },
     [CONFIG_MOUNT] = { "mount", VALUE_PATH },
     [CONFIG_OPTIONS] = { "options", VALUE_TEXT },
+    [CONFIG_OWNER] = { "owner", VALUE_OWNER },
     [CONFIG_KEY_FILE] = { "key-file", VALUE_PATH },
     [CONFIG_KEY_CREDENTIAL] = { "key-credential", VALUE_CREDENTIAL },
     [CONFIG_KEY_COMMAND] = { "key-command", VALUE_COMMAND },
@@ -178,6 +179,11 @@ static int check_whole(struct parser *parser)
         parser->line = config->lines[CONFIG_OPTIONS];
         error_set(parser->error, EINVAL, "options are for mounting, and no mount point is given");
         return error_hint(parser->error, -EINVAL, "give one, or put the options in /etc/fstab");
+    }
+    if (config->values[CONFIG_OWNER] && !config->values[CONFIG_MOUNT]) {
+        parser->line = config->lines[CONFIG_OWNER];
+        error_set(parser->error, EINVAL, "an owner is for mounting, and no mount point is given");
+        return error_hint(parser->error, -EINVAL, "give one, or put uid= and gid= in /etc/fstab");
     }
     return 0;
 }

@@ -134,17 +134,35 @@ static int check_path(const char *text, struct error *error)
 /* blkid and fstab write UUID="...". */
 static int tidy_image(char *text, struct error *error)
 {
-    static const char *const tags[] = { "UUID=", "LABEL=" };
+    static const char *const tags[] = { "UUID=", "LABEL=", "PARTUUID=", "PARTLABEL=" };
     for (size_t i = 0; i < COUNT_OF(tags); i++) {
         if (!starts_with(text, tags[i]))
             continue;
         char *name = mempcpy(text, tags[i], strlen(tags[i]));
         unquote(name);
-        if (i == 0)
+        if (strstr(tags[i], "UUID"))
             lower(name);
         return *name ? 0 : error_set(error, EINVAL, "nothing follows %s", tags[i]);
     }
     return strstr(text, "://") ? 0 : check_path(text, error);
+}
+
+int value_parse_owner(const char *text, uid_t *uid, gid_t *gid, struct error *error)
+{
+    auto_free char *user = strdup(text);
+    if (!user)
+        return error_no_memory(error);
+    char *group = user;
+    strsep(&group, ":");
+    uint64_t numbers[2];
+    if (!group || number_parse(user, UINT32_MAX - 1, &numbers[0]) < 0 ||
+        number_parse(group, UINT32_MAX - 1, &numbers[1]) < 0) {
+        error_set(error, EINVAL, "\"%s\" is not the numbers of a user and a group", text);
+        return error_hint(error, -EINVAL, "write it like 1000:1000; `id USER` prints them");
+    }
+    *uid = (uid_t)numbers[0];
+    *gid = (gid_t)numbers[1];
+    return 0;
 }
 
 static int check_credential(const char *text, struct error *error)
@@ -188,6 +206,9 @@ int value_parse(enum value_kind kind, const char *written, char **value, struct 
         break;
     case VALUE_IMAGE:
         result = tidy_image(text, error);
+        break;
+    case VALUE_OWNER:
+        result = value_parse_owner(text, &(uid_t){ 0 }, &(gid_t){ 0 }, error);
         break;
     case VALUE_CREDENTIAL:
         result = check_credential(text, error);

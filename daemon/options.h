@@ -5,6 +5,7 @@
 #include "volume/luks/luks.h"
 
 #include <stdio.h>
+#include <sys/types.h>
 
 enum option_id {
     OPTION_SIZE,
@@ -45,6 +46,7 @@ enum option_id {
     OPTION_HASH,
     OPTION_CHECK,
     OPTION_SLEEP,
+    OPTION_CLEAR,
     OPTION_GENERATE,
     OPTION_FORCE,
     OPTION_JSON,
@@ -82,6 +84,9 @@ struct options {
     const char *route;
     const char *mount_options;
     const char *mount_point;
+    bool has_owner; /* only a service's configuration names one */
+    uid_t owner_uid;
+    gid_t owner_gid;
 
     const char *key_file;
     const char *new_key_file;
@@ -109,6 +114,7 @@ struct options {
     struct kdf_request kdf;
     bool check;
     bool sleep;
+    bool clear;
     const char *generate;
     bool force;
     bool json;

@@ -10,5 +10,5 @@ struct owner {
     gid_t gid;
 };
 
-/* The user behind sudo, or else the caller. */
+/* The one in a service's configuration, or else the user behind sudo, or else the caller. */
 struct owner owner_choose(const struct options *options);

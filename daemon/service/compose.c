@@ -2,8 +2,12 @@
 
 #include "base/size.h"
 #include "config/config.h"
+#include "daemon/attach/owner.h"
+#include "daemon/probe.h"
 #include "daemon/report.h"
 
+#include <blkid/blkid.h>
+#include <ctype.h>
 #include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -19,13 +23,25 @@ static bool is_same_device(const char *path, const struct target *target)
            theirs.st_rdev == ours.st_rdev;
 }
 
+/* The user's tag, in the one spelling that the file has for it. */
+static bool name_by_tag(const char *image, char name[PATH_MAX])
+{
+    auto_free char *tag = NULL, *value = NULL;
+    if (!probe_is_tag(image) || blkid_parse_tag_string(image, &tag, &value) != 0)
+        return false;
+    for (char *letter = value; strstr(tag, "UUID") && *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    snprintf(name, PATH_MAX, "%s=%s", tag, value);
+    return true;
+}
+
 /* /dev/sda1 may be another drive tomorrow. */
 static void name_image(const struct target *target, char name[PATH_MAX])
 {
     snprintf(name, PATH_MAX, "%s", target->path);
-    if (!target->is_device)
+    if (!target->is_device || name_by_tag(target->image, name))
         return;
-    if (strncmp(target->image, "LABEL=", 6) == 0 || strncmp(target->image, "/dev/disk/", 10) == 0) {
+    if (strncmp(target->image, "/dev/disk/", 10) == 0) {
         snprintf(name, PATH_MAX, "%s", target->image);
         return;
     }
@@ -78,10 +94,14 @@ int compose_configuration(const struct target *target, const struct options *opt
     name_image(target, image);
     bool network = is_on_network(target->path) || is_on_network(options->key_file) ||
                    is_on_network(options->header);
+    struct owner owner = owner_choose(options);
+    char owner_text[24];
+    snprintf(owner_text, sizeof owner_text, "%u:%u", owner.uid, owner.gid);
     const char *values[CONFIG_KEY_COUNT] = {
         [CONFIG_IMAGE] = image,
         [CONFIG_MOUNT] = absolute(options->mount_point, mount_point),
         [CONFIG_OPTIONS] = options->mount_options,
+        [CONFIG_OWNER] = options->mount_point && owner.uid != geteuid() ? owner_text : NULL,
         [CONFIG_KEY_FILE] = absolute(options->key_file, key_file),
         [CONFIG_KEY_CREDENTIAL] = options->key_credential,
         [CONFIG_KEY_COMMAND] = options->key_command,

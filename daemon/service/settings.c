@@ -1,5 +1,6 @@
 #include "daemon/service/settings.h"
 
+#include "config/value.h"
 #include "daemon/attach/name.h"
 
 #include <string.h>
@@ -41,12 +42,18 @@ int settings_path(const char *name, char **path, struct error *error)
 static int apply(struct settings *settings, enum config_key key, struct error *error)
 {
     const struct config *config = settings->config;
+    struct options *options = &settings->options;
+    if (key == CONFIG_OWNER) {
+        options->has_owner = true;
+        return value_parse_owner(config->values[key], &options->owner_uid, &options->owner_gid,
+                                 error);
+    }
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         if (strcmp(option_name(id), config_key_name(key)) != 0)
             continue;
         if (!option_takes_value(id) && !config_is_on(config, key, false))
             return 0;
-        int result = option_set(&settings->options, id, config->values[key], error);
+        int result = option_set(options, id, config->values[key], error);
         if (result < 0)
             return error_prefix(error, result, "%s:%u", settings->path, config->lines[key]);
     }

@@ -1,5 +1,7 @@
 """`enable` and `disable`, as far as they go without systemd."""
 
+import os
+
 import pytest
 from support import MIB, Volume
 
@@ -29,6 +31,16 @@ def test_enable_writes_what_it_was_told_and_disable_undoes_it(site, volume):
     assert not site.file.exists()
     assert site.file.with_suffix(".conf.disabled").read_text() == written
     assert "is not enabled" in site.nbdcrypt("disable", site.name, status=4).err
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root is run by sudo")
+def test_the_user_behind_sudo_is_kept_as_the_owner(site, volume):
+    site.environment |= {"SUDO_UID": "1234", "SUDO_GID": "567"}
+    site.nbdcrypt("enable", volume.path, site.name, "--mount", site.tmp / "mnt")
+    assert site.check().settings["owner"] == "1234:567"
+    site.nbdcrypt("disable", site.name)
+    site.nbdcrypt("enable", volume.path, site.name)
+    assert "owner" not in site.check().settings
 
 
 def test_a_plain_volume_keeps_its_parameters(site):
