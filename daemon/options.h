@@ -46,7 +46,6 @@ enum option_id {
     OPTION_HASH,
     OPTION_CHECK,
     OPTION_SLEEP,
-    OPTION_CLEAR,
     OPTION_GENERATE,
     OPTION_FORCE,
     OPTION_JSON,
@@ -114,7 +113,6 @@ struct options {
     struct kdf_request kdf;
     bool check;
     bool sleep;
-    bool clear;
     const char *generate;
     bool force;
     bool json;

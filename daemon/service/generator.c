@@ -163,6 +163,29 @@ static struct libmnt_table *read_fstab(void)
     return fstab;
 }
 
+/* Unmounting writes out what is pending, and systemd would give up on it after 90 seconds. */
+static void allow_slow_unmount(FILE *file)
+{
+    fprintf(file, "[Mount]\nTimeoutSec=%dmin\n", UNIT_STOP_MINUTES);
+}
+
+/* For the unit that systemd makes up when it sees the service's own mount. */
+static void write_own_mount(struct output *output, const struct settings *settings)
+{
+    const char *mount_point = settings->options.mount_point;
+    FILE *file =
+        mount_point ? begin_drop_in(output, unit_of_path(mount_point, "mount").text) : NULL;
+    if (!file)
+        return;
+    /* It would pass for local and have to outlast the network, which the service cannot. */
+    if (needs_network(settings))
+        fputs("DefaultDependencies=no\nConflicts=umount.target\n"
+              "Before=remote-fs.target umount.target\n",
+              file);
+    allow_slow_unmount(file);
+    end_drop_in(output, file);
+}
+
 static void write_mounts(struct output *output, const struct settings *settings,
                          struct libmnt_table *fstab)
 {
@@ -182,6 +205,8 @@ static void write_mounts(struct output *output, const struct settings *settings,
         if (!file)
             continue;
         fprintf(file, "BindsTo=%s\nAfter=%s\nBefore=%s\n", service.text, service.text, open.text);
+        if (!has_option(line, "x-systemd.mount-timeout"))
+            allow_slow_unmount(file);
         end_drop_in(output, file);
         if (!has_option(line, "noauto") && !has_option(line, "x-systemd.automount"))
             fprintf(open_file, "Wants=%s\n", mount.text);
@@ -234,6 +259,7 @@ static void generate_volume(struct output *output, const char *name, struct libm
         return;
     }
     write_service(output, settings);
+    write_own_mount(output, settings);
     write_mounts(output, settings, fstab);
 
     /* Only the drive's arrival starts its service, so the boot never waits for an absent one. */

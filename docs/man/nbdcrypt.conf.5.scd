@@ -43,9 +43,10 @@ encloses all of it.
 
 # THE VOLUME
 
-*image* = _path_ | *UUID=*_uuid_ | *LABEL=*_label_ | _URI_
-	Where the volume is. Required. Name a drive by its UUID or by a link under
-	_/dev/disk_, since _/dev/sda1_ may be another drive tomorrow.
+*image* = _path_ | _TAG_*=*_value_ | _URI_
+	Where the volume is. Required. Name a drive by *UUID=*, *LABEL=*,
+	*PARTUUID=*, *PARTLABEL=* or a link under _/dev/disk_, since _/dev/sda1_ may
+	be another drive tomorrow.
 
 *mount* = _directory_
 	Mount the volume's filesystem there. To have it checked first, leave this
@@ -54,6 +55,11 @@ encloses all of it.
 *options* = _list_
 	Options for that mount, as in *mount*(8).
 
+*owner* = _uid_*:*_gid_
+	Who owns the files of that mount if its filesystem stores no owners: FAT,
+	exFAT and NTFS. Give numbers, as *id*(1) prints them. *sudo nbdcrypt enable*
+	writes those of the user who ran it. The default is root.
+
 *auto* = *yes* | *no*
 	With *no*, only *systemctl start* or an fstab line opens the volume. The
 	default is *yes*.
@@ -61,7 +67,7 @@ encloses all of it.
 *network* = *yes* | *no*
 	Start after the network is up, and stop before it goes down. The default is
 	*yes* for a URI. Set it for an iSCSI disk, and for an image, header or key
-	file on a network filesystem.
+	file on a network filesystem or in a volume that needs the network.
 
 *readonly*, *allow-discards*, *direct*, *iv-large-sectors* = *yes* | *no*
 	As the options of these names in *nbdcrypt*(1). The default is *no*.
@@ -114,7 +120,12 @@ Without *nofail*, the boot waits for the volume, and fails if it is absent. Add
 
 *nbdcrypt@*_NAME_*.service*
 	Active once the device is usable and *mount* is mounted. A service that
-	needs the volume says *BindsTo=* and *After=* this unit.
+	needs the volume says *BindsTo=* and *After=* this unit. Stopping it, and
+	unmounting, may each take 15 minutes.
+
+*nbdcrypt-*_NAME_*-*_PID_*.scope*
+	Holds a volume that root opened with *nbdcrypt mount* or *nbdcrypt open*.
+	Stopping it closes the volume, even if it is in use.
 
 *nbdcrypt-open@*_NAME_*.target*
 	Active while the volume is open. At shutdown it keeps the volume open until

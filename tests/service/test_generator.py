@@ -1,6 +1,10 @@
 """What systemd is told about each volume."""
 
+import re
+import shutil
+
 import pytest
+from support import BUILD, ROOT, run
 
 UUID = "0b5ad1a4-6f3c-4a52-9d0e-7c1b2e8f4a61"
 
@@ -32,6 +36,8 @@ def wanted_by(units):
     [
         (f"UUID={UUID}", r"dev-disk-by\x2duuid-" + UUID.replace("-", r"\x2d")),
         ("LABEL=my é/x", r"dev-disk-by\x2dlabel-my\x5cx20\xc3\xa9\x5cx2fx"),
+        ("PARTUUID=0B5AD1A4-01", r"dev-disk-by\x2dpartuuid-0b5ad1a4\x2d01"),
+        ("PARTLABEL=My part", r"dev-disk-by\x2dpartlabel-My\x5cx20part"),
         ("/dev//disk/./by-id/usb-A_1.0:0", r"dev-disk-by\x2did-usb\x2dA_1.0:0"),
     ],
 )
@@ -72,6 +78,43 @@ def test_the_network_is_only_for_those_that_need_it(site, keys, waits, may_conne
     assert ("Wants=network-online.target" in drop_in(units)) == waits
     assert ("IPAddressAllow=any" in drop_in(units)) == may_connect
     assert ("Before=local-fs.target" in drop_in(units, "nbdcrypt-open@V.target")) != waits
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+@pytest.mark.parametrize("image", ["/srv/disk.img", "nbd://nas.example/disk"])
+def test_a_mounted_volume_makes_no_ordering_cycle(site, image):
+    site.configure(image=image, mount="/mnt/usb")
+    generate(site)
+    units = site.tmp / "units"
+    shutil.copy(ROOT / "systemd/nbdcrypt-open@.target", units)
+    service = (BUILD / "systemd/nbdcrypt@.service").read_text()
+    (units / "nbdcrypt@.service").write_text(re.sub(r"=/\S+/nbdcrypt ", "=/bin/true ", service))
+    # A running system: the mount as systemd sees it, and an ordinary service for the network.
+    (units / "mnt-usb.mount").write_text("[Mount]\nWhat=/dev/nbd0\nWhere=/mnt/usb\nType=ext4\n")
+    (units / "wires.service").write_text(
+        "[Unit]\nWants=network.target\nBefore=network.target\n[Service]\nExecStart=/bin/true\n"
+    )
+    (units / "running.target").write_text(
+        f"[Unit]\nWants=nbdcrypt-open@{site.name}.target mnt-usb.mount wires.service\n"
+        "Wants=local-fs.target remote-fs.target\n"
+    )
+    environment = site.environment | {"SYSTEMD_UNIT_PATH": f"{units}:"}
+    verdict = run("systemd-analyze", "verify", "--man=no", "running.target", env=environment)
+    assert "cycle" not in verdict.err and "nbdcrypt" not in verdict.err, verdict.err
+
+
+def test_unmounting_may_take_as_long_as_stopping(site):
+    site.configure(image="/a", mount="/mnt/own")
+    site.fstab.write_text(
+        f"/dev/nbdcrypt/{site.name} /mnt/listed ext4 nofail 0 2\n"
+        f"/dev/nbdcrypt/{site.name} /mnt/timed ext4 nofail,x-systemd.mount-timeout=1h 0 2\n"
+    )
+    _, units = generate(site)
+    service = (ROOT / "systemd/nbdcrypt@.service.in").read_text()
+    (limit,) = re.findall(r"TimeoutStopSec=(.*)", service)
+    for mount in ("mnt-own.mount", "mnt-listed.mount"):
+        assert drop_in(units, mount)[-2:] == ["[Mount]", f"TimeoutSec={limit}"]
+    assert "[Mount]" not in drop_in(units, "mnt-timed.mount")
 
 
 def test_a_manual_volume_with_a_credential(site):

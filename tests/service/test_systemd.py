@@ -2,16 +2,13 @@
 
 import json
 import re
-import shutil
 
 import pytest
-from service import builds, roots
-from service.guests import Computer
-from support import MIB, PASSPHRASE, QUICK_KDF, ROOT, Volume, nbdcrypt, run, tool
+from service.guests import INSTALL, Session, clean_copy, stored
+from support import MIB, PASSPHRASE, QUICK_KDF, ROOT, run, tool
 
 pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.unsanitized]
 
-INSTALL = "dpkg -i nbdcrypt.deb; install -m 600 drive.key /root/key"
 FORMAT = f"nbdcrypt format --key-file /root/key --filesystem ext4 {' '.join(QUICK_KDF)}"
 
 # An ordinary service that knows nothing of the volume, keeps it busy, and is slow to stop.
@@ -25,35 +22,13 @@ LOAD = """
 """
 
 
-@pytest.fixture(params=roots.SUITES)
-def computer(request, tmp):
-    shutil.copy(builds.package(request.param), tmp)
-    return Computer(request.param, tmp)
-
-
-@pytest.fixture
-def drive(tmp):
-    """A volume with ext4 and the file "hello", made on the host."""
-    volume = Volume.format(tmp / "drive.img", size=64 * MIB)
-    (tmp / "files").mkdir()
-    (tmp / "files/hello").write_text("hello\n")
-    run(tool("mke2fs"), "-qt", "ext4", "-b4096", "-d", tmp / "files", tmp / "plain.img", "64M")
-    volume.write((tmp / "plain.img").read_bytes())
-    return volume
-
-
 def power_off_under_load(machine, drive):
     earlier = len(machine.console)
     machine.run(LOAD)
     machine.power_off()
     for trouble in ("Failed unmounting", "ordering cycle", "I/O error", "FAILED"):
         assert trouble not in machine.console[earlier:], machine.console[-6000:]
-    plain = drive.path.with_name("after.img")
-    nbdcrypt("export", *drive.arguments, "--to", plain, "--force")
-    summary = run(tool("dumpe2fs"), "-h", plain).out
-    assert "needs_recovery" not in summary and re.search(r"state:\s+clean\n", summary)
-    run(tool("e2fsck"), "-fn", plain)
-    assert run(tool("debugfs"), "-R", "cat goodbye", plain).out == "last words\n"
+    assert stored(clean_copy(drive), "goodbye") == b"last words\n"
 
 
 def await_mount(machine):
@@ -211,6 +186,40 @@ def test_sleep_under_load(computer, drive):
             machine.wait_until("[ -s /mnt/usb/load ]")
         log = machine.run("journalctl -qb -o cat -u nbdcrypt-sleep").out
         assert "Started" in log and "warning" not in log
+
+
+def test_a_network_volume_closes_before_the_network(computer, drive):
+    with computer.boot(usb=drive.path) as machine:
+        machine.run(INSTALL)
+        address = machine.serve_as_network("/dev/sda")
+        machine.run(f"nbdcrypt enable '{address}' usb --key-file /root/key --mount /mnt/usb")
+        await_mount(machine)
+        power_off_under_load(machine, drive)
+
+
+def test_fat_partitions_belong_to_who_enabled_them(computer, drive):
+    uuid = "0b5ad1a4-6f3c-4a52-9d0e-7c1b2e8f4a61"
+    images = {"exfat": "PARTLABEL=My part", "vfat": f"PARTUUID={uuid}"}
+    disk = drive.path.with_name("parts.img")
+    with disk.open("wb") as file:
+        file.truncate(100 * MIB)
+    table = f'label: gpt\nsize=48M, name="My part"\nsize=48M, uuid={uuid}\n'
+    run(tool("sfdisk"), disk, input=table.encode())
+    with computer.boot(usb=disk) as machine:
+        machine.run(INSTALL)
+        machine.wait_until("[ -b /dev/sda2 ]")
+        session = Session(machine)
+        for kind, image in images.items():
+            arguments = f"'{image}' --key-file /root/key"
+            machine.run(f"nbdcrypt format {arguments} --filesystem {kind} {' '.join(QUICK_KDF)}")
+            session.run(f"sudo nbdcrypt enable {arguments} {kind} --mount /mnt/{kind}")
+            assert f"image = {image}\n" in machine.run(f"cat /etc/nbdcrypt/{kind}.conf").out
+            session.run(f"echo mine > /mnt/{kind}/file; sudo nbdcrypt close {kind}")
+        machine.unplug_usb()
+        machine.plug_usb(disk)
+        for kind in images:
+            machine.wait_until(f"systemctl -q is-active nbdcrypt@{kind}")
+            assert session.run(f"cd /mnt/{kind}; echo too >> file; cat file") == "mine\ntoo\n"
 
 
 def test_the_manual(computer, drive):
