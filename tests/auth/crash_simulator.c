@@ -229,6 +229,8 @@ static void run_session(struct history *history)
         well = request(history, volume);
     if (disk.fault == FAULT_ERROR && disk.lost_data) {
         REQUIRE(volume_flush(volume) < 0, "a flush succeeded after the store had failed");
+        if (dice_one_in(&dice, 2))
+            sim_store_evict(&disk);
         check_sectors(history, volume, 0, sectors_of(history, volume));
     }
 

@@ -181,6 +181,13 @@ void sim_store_arm(struct sim_store *sim, enum fault fault, unsigned calls_to_fa
 void sim_store_cut_power(struct sim_store *sim)
 {
     write_back(sim, false);
+    sim_store_evict(sim);
+}
+
+void sim_store_evict(struct sim_store *sim)
+{
+    if (sim->unflushed_count > 0)
+        return;
     sim->cache_misleads = false;
     for (size_t page = 0; page < COUNT_OF(sim->touched); page++)
         if (sim->touched[page])

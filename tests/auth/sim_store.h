@@ -42,3 +42,6 @@ void sim_store_reset(struct sim_store *sim, struct dice *dice, uint64_t size_byt
 
 void sim_store_arm(struct sim_store *sim, enum fault fault, unsigned calls_to_fault);
 void sim_store_cut_power(struct sim_store *sim);
+
+/* If nothing waits to be written, forget the cache: what a failed flush lost then shows. */
+void sim_store_evict(struct sim_store *sim);

@@ -50,6 +50,14 @@ void batch_add(struct batch *batch, const struct area *area, const struct sealed
     atomic_store_explicit(&batch->record_count, record_count + 1, memory_order_release);
 }
 
+void batch_copy(struct batch *copy, const struct batch *batch, const struct area *area)
+{
+    size_t sector_count = batch_sector_count(batch);
+    memcpy(copy->records, batch->records, batch->record_count * sizeof *batch->records);
+    memcpy(copy->entries, batch->entries, sector_count * sizeof *batch->entries);
+    memcpy(copy->ciphertext, batch->ciphertext, sector_count * area->sector_bytes);
+}
+
 void batch_find(const struct batch *batch, const struct area *area, const struct sealed *sectors,
                 bool *found)
 {

@@ -49,6 +49,9 @@ bool batch_is_sound(const struct batch *batch, const struct area *area);
 /* The caller has made sure of room. */
 void batch_add(struct batch *batch, const struct area *area, const struct sealed *sectors);
 
+/* All but record_count: the copy stays as empty as it was until the caller sets that. */
+void batch_copy(struct batch *copy, const struct batch *batch, const struct area *area);
+
 /* For each of the sectors that is not yet found, copy out its last state in the batch, if it has
  * one, and set found. A discarded sector gets the empty entry and no ciphertext. */
 void batch_find(const struct batch *batch, const struct area *area, const struct sealed *sectors,

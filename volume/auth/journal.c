@@ -32,12 +32,17 @@ struct journal {
     const struct area *area;
     struct carryover *carryover;
     struct pending *pending;
+    /* The last batch written in place, until a flush has succeeded. If its writeback fails, Linux
+     * drops the pages, and the store has the sectors' previous content, which passes every check.
+     * A successor needs no copy: it replays the slot. */
+    struct batch *unflushed;
     struct journal_tuning tuning;
     struct recovery *unreplayed; /* only when read-only */
     pthread_t thread;
     bool has_thread;
 
-    pthread_mutex_t lock; /* guards the rest, and pending; never held across the store's calls */
+    pthread_mutex_t
+        lock; /* guards the rest, and the batches; never held across the store's calls */
     pthread_cond_t changed;
     enum stage stage;
     bool busy; /* some thread is taking the batch to its next stage */
@@ -69,10 +74,12 @@ static int commit(const struct area *area, struct batch *batch, uint64_t sequenc
 
 /* No crash needs the previous slot emptied. But if this one were damaged later, the previous one
  * would be replayed alone, and put old data over new. */
-static int write_in_place(const struct area *area, const struct batch *batch, uint64_t sequence)
+static int write_in_place(struct journal *journal, const struct batch *batch, uint64_t sequence)
 {
-    int r = slot_write_empty(area, (sequence - 1) % 2, sequence - 1);
-    return r < 0 ? r : batch_apply(batch, area);
+    const struct area *area = journal->area;
+    batch_copy(journal->unflushed, batch, area);
+    int result = slot_write_empty(area, (sequence - 1) % 2, sequence - 1);
+    return result < 0 ? result : batch_apply(batch, area);
 }
 
 static void fail(struct journal *journal, int result)
@@ -89,7 +96,7 @@ static void work_on_sealed_batch(struct journal *journal)
 
     journal->busy = true;
     pthread_mutex_unlock(&journal->lock);
-    int r = committed ? write_in_place(journal->area, batch, sequence)
+    int r = committed ? write_in_place(journal, batch, sequence)
                       : commit(journal->area, batch, sequence + 1);
     pthread_mutex_lock(&journal->lock);
     journal->busy = false;
@@ -97,9 +104,11 @@ static void work_on_sealed_batch(struct journal *journal)
     if (r < 0) {
         fail(journal, r);
     } else if (committed) {
+        journal->unflushed->record_count = batch->record_count;
         batch->record_count = 0;
         journal->stage = STAGE_FREE;
     } else {
+        journal->unflushed->record_count = 0;
         journal->sequence++;
         journal->stage = STAGE_COMMITTED;
     }
@@ -174,6 +183,10 @@ static int make_writable(struct journal *journal, struct error *error)
     journal->sequence = recovery_sequence(journal->unreplayed);
     recovery_free(TAKE(journal->unreplayed));
 
+    journal->unflushed = aligned_alloc(alignof(struct batch), sizeof(struct batch));
+    if (!journal->unflushed)
+        return error_no_memory(error);
+    journal->unflushed->record_count = 0;
     if (sealed_batch(journal)->record_count > 0)
         journal->stage = STAGE_SEALED;
     r = journal->tuning.background ? start_thread(journal) : 0;
@@ -220,6 +233,7 @@ void journal_free(struct journal *journal)
         pthread_join(journal->thread, NULL);
     }
     recovery_free(journal->unreplayed);
+    free(journal->unflushed);
     pthread_cond_destroy(&journal->changed);
     pthread_mutex_destroy(&journal->lock);
     free(journal);
@@ -230,6 +244,8 @@ void journal_find(struct journal *journal, const struct sealed *sectors, bool *f
     pthread_mutex_lock(&journal->lock);
     batch_find(filling_batch(journal), journal->area, sectors, found);
     batch_find(sealed_batch(journal), journal->area, sectors, found);
+    if (journal->unflushed)
+        batch_find(journal->unflushed, journal->area, sectors, found);
     pthread_mutex_unlock(&journal->lock);
     if (journal->unreplayed)
         recovery_find(journal->unreplayed, sectors, found);
