@@ -237,11 +237,23 @@ int copy_out(struct volume *volume, uint32_t sector_bytes, int fd, const char *n
 {
     uint64_t total_bytes = volume_size_bytes(volume);
     struct copy copy = { volume, sector_bytes, fd, name, damage, total_bytes, .error = error };
+    if (damage)
+        damage->doubts = volume_doubts(volume);
     return run(&copy, export_chunks, fd < 0 ? "verifying" : "exporting");
+}
+
+bool damage_found(const struct damage *damage)
+{
+    return damage->bytes > 0 || damage->doubts.journal || damage->doubts.size;
 }
 
 void damage_print(const struct damage *damage, void (*print)(const char *format, ...))
 {
+    if (damage->doubts.journal)
+        print("unreadable: the journal; unless the volume was closed cleanly, sectors that pass "
+              "may lack its last writes");
+    if (damage->doubts.size)
+        print("unreadable: the record of the size; the volume is taken to reach the image's end");
     for (size_t i = 0; i < damage->range_count; i++)
         print("damaged: bytes %" PRIu64 " to %" PRIu64 " (%s)", damage->ranges[i].offset,
               damage->ranges[i].offset + damage->ranges[i].bytes - 1,

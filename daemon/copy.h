@@ -17,6 +17,7 @@ int copy_in(struct volume *volume, uint32_t sector_bytes, int fd, const char *na
 
 /* Sectors that failed their check or could not be read, in ascending order. */
 struct damage {
+    struct volume_doubts doubts;
     uint64_t bytes;
     size_t range_count;
     bool truncated; /* there were more ranges than these; bytes counts them all */
@@ -27,9 +28,12 @@ struct damage {
 };
 
 /* Write the volume to fd, or nowhere for -1. With damage (zeroed), bad sectors are noted there and
- * come out as zeroes; without it the first is an error. */
+ * come out as zeroes; without it the first is an error. A volume opened for salvage needs it. */
 int copy_out(struct volume *volume, uint32_t sector_bytes, int fd, const char *name,
              struct damage *damage, struct error *error);
 
-/* List the ranges, a line each. */
+/* Whether anything is damaged or in doubt. */
+bool damage_found(const struct damage *damage);
+
+/* List the doubts and the ranges, a line each. */
 void damage_print(const struct damage *damage, void (*print)(const char *format, ...));

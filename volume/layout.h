@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "io/store.h"
 #include "volume/carryover.h"
+#include "volume/doubts.h"
 #include "volume/secret.h"
 #include "volume/spec.h"
 
@@ -16,6 +17,7 @@ struct layout {
     const struct layout_ops *ops;
     uint64_t sector_count;
     const char *kernel; /* what runs the cipher */
+    struct volume_doubts doubts;
 };
 
 /* Calls return 0 or a negative errno. They may run in parallel, but the caller keeps them inside

@@ -18,5 +18,6 @@ struct volume_spec {
     bool iv_large_sectors; /* the IV counts sectors, not 512-byte units */
     bool allow_discards;
     bool readonly;
+    bool salvage;   /* with readonly: open even if that leaves doubts (volume/doubts.h) */
     bool fail_stop; /* once a write or a flush has failed, so do all later ones */
 };

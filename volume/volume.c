@@ -19,6 +19,7 @@ struct volume {
     uint64_t size_bytes;
     size_t sector_bytes;
     const char *kernel;
+    struct volume_doubts doubts;
     bool readonly;
     bool allow_discards;
     bool fail_stop;
@@ -91,6 +92,7 @@ int volume_open(struct volume **opened, struct store *store, const struct volume
     volume->sector_bytes = spec.sector_bytes;
     volume->size_bytes = volume->layout->sector_count * spec.sector_bytes;
     volume->kernel = volume->layout->kernel;
+    volume->doubts = volume->layout->doubts;
     volume->readonly = spec.readonly;
     volume->allow_discards = spec.allow_discards;
     volume->fail_stop = spec.fail_stop;
@@ -117,6 +119,11 @@ uint64_t volume_size_bytes(const struct volume *volume)
 const char *volume_kernel(const struct volume *volume)
 {
     return volume->kernel;
+}
+
+struct volume_doubts volume_doubts(const struct volume *volume)
+{
+    return volume->doubts;
 }
 
 void volume_on_damage(struct volume *volume, volume_damage_handler *handler, void *context)

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "io/store.h"
 #include "volume/carryover.h"
+#include "volume/doubts.h"
 #include "volume/secret.h"
 #include "volume/spec.h"
 
@@ -27,6 +28,7 @@ DEFINE_RELEASE(struct volume *, volume_free);
 
 uint64_t volume_size_bytes(const struct volume *volume);
 const char *volume_kernel(const struct volume *volume);
+struct volume_doubts volume_doubts(const struct volume *volume);
 
 /* Have handler called, from the thread that met it, for each sector that fails its check. */
 typedef void volume_damage_handler(void *context, uint64_t sector);

@@ -16,8 +16,10 @@ static int export(const struct options *options, struct error *error)
     __attribute__((cleanup(output_end))) struct output output = { .fd = -1 };
     int result = target_open_described(&target, options->operands[0], options, TARGET_READ, error);
     if (result < 0 || (result = output_check(&output, target, options, error)) < 0 ||
-        (result = target_unlock(target, options, NULL, error)) < 0 ||
-        (result = copy_open_volume(&volume, target, error)) < 0 ||
+        (result = target_unlock(target, options, NULL, error)) < 0)
+        return result;
+    target->spec.salvage = options->salvage;
+    if ((result = copy_open_volume(&volume, target, error)) < 0 ||
         (result = output_open(&output, volume_size_bytes(volume), error)) < 0)
         return result;
 
@@ -30,9 +32,14 @@ static int export(const struct options *options, struct error *error)
     /* Half a copy must not pass for a backup; but half a rescue may be all there is. */
     if (result < 0 && damage && !output.replaces && output_keep(&output, &(struct error){ 0 }) == 0)
         return error_hint(error, result, "%s holds what was read until then", output.name);
-    if (result < 0 || (result = output_keep(&output, error)) < 0 || !damage || damage->bytes == 0)
+    if (result < 0 || (result = output_keep(&output, error)) < 0 || !damage ||
+        !damage_found(damage))
         return result;
     damage_print(damage, report_note);
+    if (damage->bytes == 0)
+        return error_hint(error,
+                          error_set(error, EBADMSG, "part of %s is unreadable", target->name),
+                          "%s has every sector, and each passed its check", output.name);
     error_set(error, EBADMSG, "%s of %s could not be recovered", size_text(damage->bytes).text,
               target->name);
     return error_hint(error, -EBADMSG, "%s has zeroes there, and all the rest", output.name);

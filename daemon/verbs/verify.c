@@ -12,11 +12,14 @@ static int print_json(const struct damage *damage, uint64_t size_bytes, struct e
         json_object_object_add(range, "length", json_object_new_uint64(damage->ranges[i].bytes));
         json_object_array_add(ranges, range);
     }
-    json_object_object_add(report, "intact", json_object_new_boolean(damage->bytes == 0));
+    json_object_object_add(report, "intact", json_object_new_boolean(!damage_found(damage)));
     json_object_object_add(report, "size", json_object_new_uint64(size_bytes));
     json_object_object_add(report, "damaged_bytes", json_object_new_uint64(damage->bytes));
     json_object_object_add(report, "damaged", ranges);
     json_object_object_add(report, "truncated", json_object_new_boolean(damage->truncated));
+    json_object_object_add(report, "journal_unreadable",
+                           json_object_new_boolean(damage->doubts.journal));
+    json_object_object_add(report, "size_unreadable", json_object_new_boolean(damage->doubts.size));
     return report_json(report, error);
 }
 
@@ -32,6 +35,7 @@ static int verify(const struct options *options, struct error *error)
     auto_release(volume_free) struct volume *volume = NULL;
     if (!damage)
         return error_no_memory(error);
+    target->spec.salvage = true;
     if ((result = copy_open_volume(&volume, target, error)) < 0)
         return result;
     if (!target_is_authenticated(target)) {
@@ -47,12 +51,17 @@ static int verify(const struct options *options, struct error *error)
     uint64_t size_bytes = volume_size_bytes(volume);
     if (options->json)
         result = print_json(damage, size_bytes, error);
-    else if (damage->bytes == 0)
+    else if (!damage_found(damage))
         report_line("%s is intact: all %s passed", target->name, size_text(size_bytes).text);
     else
         damage_print(damage, report_line);
-    if (result < 0 || damage->bytes == 0)
+    if (result < 0 || !damage_found(damage))
         return result;
+    if (damage->bytes == 0) {
+        error_set(error, EBADMSG, "every sector of %s passed, but part of the image is unreadable",
+                  target->name);
+        return error_hint(error, -EBADMSG, "nbdcrypt export --salvage copies out all the sectors");
+    }
     error_set(error, EBADMSG, "%s of %s is damaged", size_text(damage->bytes).text, target->name);
     return error_hint(error, -EBADMSG,
                       "nbdcrypt export --salvage copies out the rest; writing a "

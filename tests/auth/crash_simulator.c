@@ -20,7 +20,7 @@
 
 static struct {
     uint64_t requests, power_cuts, deaths, store_errors, clean_closes, readonly_opens;
-    uint64_t faults_in_recovery, faults_in_grow, grows;
+    uint64_t faults_in_recovery, faults_in_grow, grows, bad_blocks, doubtful_salvages;
 } tally;
 
 static struct dice dice;
@@ -190,6 +190,45 @@ static void look_without_writing(struct history *history)
     disk.forbid_changes = false;
 }
 
+/* With a bad block in a slot, a sector is right, or an error, or declared doubtful. */
+static void salvage(struct history *history)
+{
+    struct volume_spec spec = history->spec;
+    spec.readonly = spec.salvage = disk.forbid_changes = true;
+    disk.bad_offset = spec.offset_bytes + slot_offset(dice_below(&dice, 2)) +
+                      dice_below(&dice, 3 * AUTH_BLOCK_BYTES);
+    tally.bad_blocks++;
+    struct error error;
+    auto_release(volume_free) struct volume *volume = NULL;
+    REQUIRE(volume_open(&volume, &disk.store, &spec, history->key, carryover, &error) == 0, "%s",
+            error.message);
+    bool doubtful = volume_doubts(volume).journal;
+    tally.doubtful_salvages += doubtful;
+
+    size_t damaged = 0;
+    for (size_t i = 0; (!doubtful || history->closed_cleanly) && i < sectors_of(history, volume);
+         i++) {
+        /* A batch that is torn just where it cannot be read is seen only this once, so what other
+         * opens have shown neither binds this one nor is bound by it. */
+        const struct sector_history before = oracle.sectors[i];
+        oracle.sectors[i].visible = 0;
+        if (volume_read(volume, buffer, spec.sector_bytes, i * spec.sector_bytes) == 0)
+            oracle_check(&oracle, i, buffer, spec.sector_bytes);
+        else
+            damaged++;
+        oracle.sectors[i] = before;
+    }
+    REQUIRE(damaged <= !history->closed_cleanly, "a bad block cost %zu sectors", damaged);
+
+    /* No writer may empty a journal that it could not read. */
+    spec.readonly = disk.forbid_changes = false;
+    volume_free(TAKE(volume));
+    REQUIRE((!doubtful && !damaged) ||
+                volume_open(&volume, &disk.store, &spec, history->key, carryover, &error) == -EIO,
+            "an unreadable journal was opened for writing");
+    disk.bad_offset = 0;
+}
+
 static void grow(struct history *history)
 {
     struct volume_spec *spec = &history->spec;
@@ -208,6 +247,17 @@ static void grow(struct history *history)
         history->least_sectors = sectors;
     tally.faults_in_grow += disk.struck;
     crash(history);
+}
+
+/* Wherever this history's batches can have put an entry, and then some. */
+static void check_slots_are_erased(const struct history *history)
+{
+    static const uint8_t zeroes[32 * KIB];
+    for (unsigned slot = 0; slot < 2; slot++) {
+        uint64_t offset = history->spec.offset_bytes + slot_offset(slot) + AUTH_BLOCK_BYTES;
+        REQUIRE(memcmp(disk.disk + offset, zeroes, sizeof zeroes) == 0,
+                "a clean close left sectors in slot %u", slot);
+    }
 }
 
 static void run_session(struct history *history)
@@ -229,9 +279,9 @@ static void run_session(struct history *history)
         well = request(history, volume);
     if (disk.fault == FAULT_ERROR && disk.lost_data) {
         REQUIRE(volume_flush(volume) < 0, "a flush succeeded after the store had failed");
-        if (dice_one_in(&dice, 2))
-            sim_store_evict(&disk);
+        disk.evicted = dice_one_in(&dice, 2);
         check_sectors(history, volume, 0, sectors_of(history, volume));
+        disk.evicted = false;
     }
 
     bool finished = well && dice_one_in(&dice, 3) && succeeded(volume_finish(volume), "finish");
@@ -241,6 +291,8 @@ static void run_session(struct history *history)
     tally.clean_closes += finished;
     /* A close cannot be blamed for what an earlier failed flush hid from it. */
     bool clean = finished && !disk.cache_misleads;
+    if (clean)
+        check_slots_are_erased(history);
     crash(history);
     history->closed_cleanly = clean;
 }
@@ -284,6 +336,8 @@ static void run_history(uint64_t seed)
         if (dice_one_in(&dice, 4))
             look_without_writing(&history);
         if (dice_one_in(&dice, 6))
+            salvage(&history);
+        if (dice_one_in(&dice, 6))
             grow(&history);
     }
     volume_free(open_and_check(&history, false));
@@ -314,9 +368,10 @@ int main(int argc, char **argv)
     printf("{\"histories\": %" PRIu64 ", \"requests\": %" PRIu64 ", \"power_cuts\": %" PRIu64
            ", \"deaths\": %" PRIu64 ", \"store_errors\": %" PRIu64 ", \"clean_closes\": %" PRIu64
            ", \"readonly_opens\": %" PRIu64 ", \"faults_in_recovery\": %" PRIu64
-           ", \"grows\": %" PRIu64 ", \"faults_in_grow\": %" PRIu64 "}\n",
+           ", \"grows\": %" PRIu64 ", \"faults_in_grow\": %" PRIu64 ", \"bad_blocks\": %" PRIu64
+           ", \"doubtful_salvages\": %" PRIu64 "}\n",
            count, tally.requests, tally.power_cuts, tally.deaths, tally.store_errors,
            tally.clean_closes, tally.readonly_opens, tally.faults_in_recovery, tally.grows,
-           tally.faults_in_grow);
+           tally.faults_in_grow, tally.bad_blocks, tally.doubtful_salvages);
     return 0;
 }

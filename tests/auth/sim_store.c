@@ -48,8 +48,11 @@ static int sim_read(struct store *store, void *buffer, size_t bytes, uint64_t of
     struct sim_store *sim = (struct sim_store *)store;
     check_range(sim, bytes, offset);
     REQUIRE(offset + bytes <= sim->read_limit, "recovery read outside the journal");
+    if (sim->bad_offset && sim->bad_offset - offset < bytes)
+        return -EIO;
     int result;
-    memcpy(buffer, sim->cache + offset, begin_call(sim, bytes, CALL_READ, &result));
+    const uint8_t *source = sim->evicted && sim->unflushed_count == 0 ? sim->disk : sim->cache;
+    memcpy(buffer, source + offset, begin_call(sim, bytes, CALL_READ, &result));
     return result;
 }
 
@@ -181,13 +184,6 @@ void sim_store_arm(struct sim_store *sim, enum fault fault, unsigned calls_to_fa
 void sim_store_cut_power(struct sim_store *sim)
 {
     write_back(sim, false);
-    sim_store_evict(sim);
-}
-
-void sim_store_evict(struct sim_store *sim)
-{
-    if (sim->unflushed_count > 0)
-        return;
     sim->cache_misleads = false;
     for (size_t page = 0; page < COUNT_OF(sim->touched); page++)
         if (sim->touched[page])

@@ -28,6 +28,8 @@ struct sim_store {
     bool lost_data;      /* ... to a write or a flush */
     bool forbid_changes; /* a write, discard or flush is a failure of the test */
     uint64_t read_limit; /* so is a read beyond this */
+    uint64_t bad_offset; /* unless 0, reads of this byte fail */
+    bool evicted; /* while no write waits, reads come from the disk: what a flush lost shows */
     uint64_t write_count;
     bool cache_misleads; /* a flush has failed since the last power cut */
 
@@ -42,6 +44,3 @@ void sim_store_reset(struct sim_store *sim, struct dice *dice, uint64_t size_byt
 
 void sim_store_arm(struct sim_store *sim, enum fault fault, unsigned calls_to_fault);
 void sim_store_cut_power(struct sim_store *sim);
-
-/* If nothing waits to be written, forget the cache: what a failed flush lost then shows. */
-void sim_store_evict(struct sim_store *sim);

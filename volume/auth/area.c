@@ -97,16 +97,23 @@ static int64_t read_size_record(const struct area *area, unsigned copy)
     return (int64_t)sector_count;
 }
 
-static int explain_lost_size(int first, int second, struct error *error)
+static int do_without_size(struct area *area, int first, int second, struct volume_doubts *doubts,
+                           struct error *error)
 {
     if (first == -ENOTSUP || second == -ENOTSUP)
         return error_hint(
             error,
             error_set(error, ENOTSUP, "the authenticated layout is not version %d", AUTH_VERSION),
             "use a newer nbdcrypt");
-    if (first != -EBADMSG || second != -EBADMSG)
-        return error_system(error, first != -EBADMSG ? first : second,
-                            "cannot read the volume's size");
+    int unreadable = first != -EBADMSG ? first : second;
+    if (unreadable != -EBADMSG && doubts) {
+        doubts->size = true;
+        area->sector_count = area->room_sectors;
+        return 0;
+    }
+    if (unreadable != -EBADMSG)
+        return error_hint(error, error_system(error, unreadable, "cannot read the volume's size"),
+                          "nbdcrypt export --salvage copies out all that is intact");
     error_set(error, EBADMSG,
               "the data area fails authentication: the header was changed or belongs to another "
               "volume, formatting was interrupted, or both records of the size are damaged");
@@ -114,13 +121,14 @@ static int explain_lost_size(int first, int second, struct error *error)
                       "if you have a backup of the header, see: nbdcrypt header restore --help");
 }
 
-int area_load_size(struct area *area, bool readonly, struct error *error)
+int area_load_size(struct area *area, bool readonly, struct volume_doubts *doubts,
+                   struct error *error)
 {
     const int64_t counts[] = { read_size_record(area, 0), read_size_record(area, 1) };
     area->best_copy = counts[1] > counts[0];
     area->copies_agree = counts[1] == counts[0];
     if (counts[area->best_copy] < 0)
-        return explain_lost_size((int)counts[0], (int)counts[1], error);
+        return do_without_size(area, (int)counts[0], (int)counts[1], doubts, error);
     area->sector_count = (uint64_t)counts[area->best_copy];
     if (readonly || area->sector_count <= area->room_sectors)
         return 0;

@@ -69,7 +69,7 @@ int auth_grow(struct store *store, const struct volume_spec *spec, const struct 
     auto_release(area_free) struct area *area = NULL;
     int r = area_new(&area, store, spec, key, error);
     if (r == 0)
-        r = area_load_size(area, false, error);
+        r = area_load_size(area, false, NULL, error);
     if (r < 0)
         return r;
     /* Both records must be sound on the disk before either is replaced. */

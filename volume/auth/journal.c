@@ -50,6 +50,7 @@ struct journal {
     int failure;
     uint64_t sequence;        /* of the last batch committed */
     struct timespec deadline; /* for the filling batch */
+    size_t used_bytes[2];     /* of each slot, by any batch since it was last erased */
 };
 
 static struct batch *filling_batch(const struct journal *journal)
@@ -109,7 +110,8 @@ static void work_on_sealed_batch(struct journal *journal)
         journal->stage = STAGE_FREE;
     } else {
         journal->unflushed->record_count = 0;
-        journal->sequence++;
+        size_t *used_bytes = &journal->used_bytes[++journal->sequence % 2];
+        *used_bytes = MAX(*used_bytes, slot_batch_bytes(batch, journal->area));
         journal->stage = STAGE_COMMITTED;
     }
 }
@@ -182,6 +184,8 @@ static int make_writable(struct journal *journal, struct error *error)
     }
     journal->sequence = recovery_sequence(journal->unreplayed);
     recovery_free(TAKE(journal->unreplayed));
+    for (unsigned slot = 0; slot < 2; slot++)
+        journal->used_bytes[slot] = slot_find_used_bytes(journal->area, slot);
 
     journal->unflushed = aligned_alloc(alignof(struct batch), sizeof(struct batch));
     if (!journal->unflushed)
@@ -194,8 +198,8 @@ static int make_writable(struct journal *journal, struct error *error)
 }
 
 int journal_open(struct journal **result, const struct area *area, const void *cipher,
-                 struct carryover *carryover, bool readonly, const struct journal_tuning *tuning,
-                 struct error *error)
+                 struct carryover *carryover, bool readonly, struct volume_doubts *doubts,
+                 const struct journal_tuning *tuning, struct error *error)
 {
     auto_release(journal_free) struct journal *journal = malloc(sizeof *journal);
     if (!journal)
@@ -212,7 +216,7 @@ int journal_open(struct journal **result, const struct area *area, const void *c
         !batch_is_sound(sealed_batch(journal), area))
         return error_set(error, EUCLEAN, "the last server's pending writes do not fit this volume");
 
-    int r = recovery_load(&journal->unreplayed, area, cipher, error);
+    int r = recovery_load(&journal->unreplayed, area, cipher, readonly, doubts, error);
     if (r == 0 && !readonly)
         r = make_writable(journal, error);
     if (r < 0)
@@ -312,6 +316,16 @@ int journal_flush(struct journal *journal)
     return unlock_with_result(journal);
 }
 
+/* An emptied slot still has entries and ciphertexts. Copied to their places, they would pass their
+ * checks, and take sectors back to an earlier content. */
+static int erase_slots(const struct journal *journal)
+{
+    int result = 0;
+    for (unsigned slot = 0; result == 0 && slot < 2; slot++)
+        result = slot_erase(journal->area, slot, journal->used_bytes[slot]);
+    return result < 0 ? result : store_flush(journal->area->store);
+}
+
 int journal_finish(struct journal *journal)
 {
     pthread_mutex_lock(&journal->lock);
@@ -324,6 +338,8 @@ int journal_finish(struct journal *journal)
 
     /* Even if we wrote nothing: slots that looked empty may have been so only in a cache. */
     r = recovery_settle(journal->area, (sequence - 1) % 2, sequence);
+    if (r == 0)
+        r = erase_slots(journal);
     pthread_mutex_lock(&journal->lock);
     if (r < 0)
         fail(journal, r);

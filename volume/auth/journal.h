@@ -15,10 +15,10 @@ struct journal_tuning {
 
 /* Recover, and take up the batches that a dead process left in carryover. If readonly, nothing is
  * written, and only journal_find may follow. Borrows area and carryover; cipher is the keyed AEAD.
- */
+ * doubts is as for recovery_load. */
 int journal_open(struct journal **journal, const struct area *area, const void *cipher,
-                 struct carryover *carryover, bool readonly, const struct journal_tuning *tuning,
-                 struct error *error);
+                 struct carryover *carryover, bool readonly, struct volume_doubts *doubts,
+                 const struct journal_tuning *tuning, struct error *error);
 
 /* Waits for a step that is under way, and starts none. */
 void journal_free(struct journal *journal);
@@ -37,5 +37,5 @@ int journal_add(struct journal *journal, const struct sealed *sectors);
 /* Make all that has been added durable. */
 int journal_flush(struct journal *journal);
 
-/* Put it all in place too, and leave nothing to recover. */
+/* Put it all in place too, and leave nothing to recover, and no sector in the slots. */
 int journal_finish(struct journal *journal);

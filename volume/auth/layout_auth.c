@@ -98,7 +98,7 @@ static int auth_read(struct layout *layout, uint8_t *plaintext, uint64_t first_s
         int r = found[i] ? open_sectors(auth, &part, true, intact + i)
                          : read_in_place(auth, part, intact + i);
         if (r < 0)
-            return r == -EBADMSG ? -EIO : r; /* some filesystems' word for a bad checksum */
+            return r;
     }
     return memchr(intact, false, sector_count) ? -EBADMSG : 0;
 }
@@ -192,9 +192,9 @@ static int set_up_cipher(struct layout_auth *auth, struct error *error)
     return r < 0 ? error_system(error, r, "cannot set the key of %s", aead->name) : 0;
 }
 
-static int load_size(struct layout_auth *auth, struct error *error)
+static int load_size(struct layout_auth *auth, struct volume_doubts *doubts, struct error *error)
 {
-    int r = area_load_size(auth->area, auth->readonly, error);
+    int r = area_load_size(auth->area, auth->readonly, doubts, error);
     if (r < 0)
         return r;
     auth->layout.sector_count = auth->area->sector_count;
@@ -215,15 +215,16 @@ int layout_auth_open_tuned(struct layout **result, struct store *store,
     auto_release(auth_free) struct layout *layout = &auth->layout;
     layout->ops = &auth_ops;
     auth->readonly = spec->readonly;
+    struct volume_doubts *doubts = spec->readonly && spec->salvage ? &layout->doubts : NULL;
 
     int r = area_new(&auth->area, store, spec, key, error);
     if (r == 0)
         r = set_up_cipher(auth, error);
     if (r == 0)
-        r = load_size(auth, error);
+        r = load_size(auth, doubts, error);
     if (r == 0)
         r = journal_open(&auth->journal, auth->area, auth->cipher->data, carryover, spec->readonly,
-                         tuning, error);
+                         doubts, tuning, error);
     if (r < 0)
         return r;
     *result = TAKE(layout);

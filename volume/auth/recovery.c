@@ -28,7 +28,7 @@ static bool is_older(const struct found_slot *a, const struct found_slot *b)
 }
 
 int recovery_load(struct recovery **result, const struct area *area, const void *cipher,
-                  struct error *error)
+                  bool readonly, struct volume_doubts *doubts, struct error *error)
 {
     auto_release(recovery_free) struct recovery *recovery = calloc(1, sizeof *recovery);
     if (!recovery)
@@ -41,14 +41,17 @@ int recovery_load(struct recovery **result, const struct area *area, const void 
         slot->batch = aligned_alloc(alignof(struct batch), sizeof(struct batch));
         if (!slot->batch)
             return error_no_memory(error);
-        int r = slot_read(area, cipher, i, &slot->sequence, slot->batch);
+        int r = slot_read(area, cipher, i, readonly, &slot->sequence, slot->batch);
         if (r == -EUCLEAN)
             return error_set(error, EUCLEAN,
                              "journal slot %u is authentic, but its records do not fit the volume",
                              i);
+        if (r < 0 && !doubts)
+            return error_hint(error, error_system(error, r, "cannot read the journal"),
+                              "nbdcrypt export --salvage copies out all that is intact");
         if (r < 0)
-            return error_system(error, r, "cannot read the journal");
-        slot->whole = r;
+            doubts->journal = true;
+        slot->whole = r > 0;
     }
 
     struct found_slot *older = &recovery->slots[0], *newer = &recovery->slots[1];

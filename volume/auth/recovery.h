@@ -5,9 +5,13 @@
 
 struct recovery;
 
-/* Read both slots; never writes. Borrows area. cipher is the keyed AEAD. */
+/* Read both slots; never writes. Borrows area. cipher is the keyed AEAD.
+ *
+ * Nothing may be replayed unless all could be read: the rest may yet be, and the slots would be
+ * emptied. If readonly, unreadable ciphertext costs at most its own sectors. An unreadable index
+ * hides which sectors it changes, and so is an error, unless there are doubts to note it in. */
 int recovery_load(struct recovery **recovery, const struct area *area, const void *cipher,
-                  struct error *error);
+                  bool readonly, struct volume_doubts *doubts, struct error *error);
 void recovery_free(struct recovery *recovery);
 DEFINE_RELEASE(struct recovery *, recovery_free);
 

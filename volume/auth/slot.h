@@ -35,7 +35,21 @@ int slot_write(const struct area *area, unsigned slot, uint64_t sequence, struct
 /* A slot without records says that every batch up to sequence is durable in place. */
 int slot_write_empty(const struct area *area, unsigned slot, uint64_t sequence);
 
+/* How much of a slot the batch takes. */
+size_t slot_batch_bytes(const struct batch *batch, const struct area *area);
+
+/* Emptying a slot leaves all but its first block. This finds where such remains end: beyond lies no
+ * entry. What cannot be read counts as remains. */
+size_t slot_find_used_bytes(const struct area *area, unsigned slot);
+
+/* Zero what follows the first block, up to used_bytes. The slot must be empty, and durably so. */
+int slot_erase(const struct area *area, unsigned slot, size_t used_bytes);
+
 /* Returns 1 for a slot that is whole, or 0, leaving batch empty, for one that is torn or damaged.
- * -EUCLEAN means that it is authentic and yet breaks the format. cipher is the keyed AEAD. */
-int slot_read(const struct area *area, const void *cipher, unsigned slot, uint64_t *sequence,
-              struct batch *batch);
+ * -EUCLEAN means that it is authentic and yet breaks the format; the store's errors leave batch
+ * empty too. cipher is the keyed AEAD.
+ *
+ * With rescue, ciphertext that cannot be read is taken from the sector's place, unchecked: if the
+ * batch had not got there, that sector fails its check when it is used. */
+int slot_read(const struct area *area, const void *cipher, unsigned slot, bool rescue,
+              uint64_t *sequence, struct batch *batch);
