@@ -45,6 +45,13 @@ int target_read_header(struct target *target, const struct options *options, str
         return error_hint(error, -EINVAL, "leave it out, or add --type plain");
     }
     int result = luks_read(&target->luks, target->header, error);
+    if (result == 0)
+        luks_set_words(target->luks, target->words);
+    if (result == -EUCLEAN)
+        error_hint(error, result,
+                   "the data may be intact; restore a backup of the header with: "
+                   "nbdcrypt header restore %s FILE",
+                   target->words);
     if (result == -EMEDIUMTYPE && !error->hint[0])
         error_hint(error, result, "check the path; data alone needs --header FILE or --type plain");
     /* A second header copy may have outlived its volume, under someone's new filesystem. */

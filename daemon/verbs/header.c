@@ -1,9 +1,11 @@
 #include "base/fd.h"
+#include "base/size.h"
 #include "base/text.h"
 #include "daemon/probe.h"
 #include "daemon/report.h"
 #include "daemon/target.h"
 #include "daemon/verb.h"
+#include "daemon/verbs/key_list.h"
 #include "io/file_store.h"
 #include "io/lock.h"
 #include "volume/luks/backup.h"
@@ -11,7 +13,9 @@
 #include <fcntl.h>
 #include <string.h>
 
-static int fill_backup(const struct target *target, int fd, const char *path, struct error *error)
+/* keys gets the backup's, as they read back. */
+static int fill_backup(const struct target *target, int fd, const char *path,
+                       struct luks_keys *keys, struct error *error)
 {
     auto_release(store_free) struct store *store = NULL;
     if (ftruncate(fd, (off_t)luks_backup_bytes(target->luks)) < 0)
@@ -20,6 +24,19 @@ static int fill_backup(const struct target *target, int fd, const char *path, st
     if ((r = file_store_new(&store, fd, NULL, error)) < 0 ||
         (r = luks_backup((struct luks_image){ target->luks, target->header }, store, error)) < 0)
         return error_prefix(error, r, "cannot back up %s to %s", target->header_name, path);
+    const struct luks_image saved = { target->luks, store };
+    *keys = luks_survey_keys(saved);
+    if (!keys->whole) {
+        error_set(error, EUCLEAN, "cannot back up %s: %s, so the backup would open nothing",
+                  target->header_name,
+                  keys->erased ? "every keyslot has been erased" : "it has no key");
+        return error_hint(error, -EUCLEAN,
+                          "put an earlier backup back with: nbdcrypt header restore %s FILE",
+                          target->words);
+    }
+    struct error refusal;
+    if (luks_restore_check(saved, target->header, &refusal) < 0)
+        report_warning("nbdcrypt will not restore %s: %s", path, refusal.message);
     r = file_sync_entry(path);
     return r < 0 ? error_system(error, r, "cannot record %s in its directory", path) : 0;
 }
@@ -40,44 +57,90 @@ static int backup(const struct options *options, struct error *error)
     }
     if (fd < 0)
         return error_system(error, errno, "cannot create %s", path);
-    if ((r = fill_backup(target, fd, path, error)) < 0) {
+    struct luks_keys keys = { 0 };
+    if ((r = fill_backup(target, fd, path, &keys, error)) < 0) {
         unlink(path);
         return r;
     }
     if (luks_damage(target->luks))
         report_warning("%s: %s; the backup has two sound ones", target->header_name,
                        luks_damage(target->luks));
+    /* The other keys are worth having, but a script must not take this for a good backup. */
+    if (keys.erased) {
+        error_set(error, EUCLEAN,
+                  "%s is damaged: part of %s has been erased, so %s holds only the other keys",
+                  target->header_name, key_list_text(keys.erased).text, path);
+        return error_hint(error, -EUCLEAN,
+                          "keep your earlier backups; restore one, or run: "
+                          "nbdcrypt key remove %s --key-slot %d",
+                          target->words, __builtin_ctz(keys.erased));
+    }
     report_line("Saved the header of %s in %s", target->header_name, path);
     return 0;
 }
 
-/* Restoring is asked for, so losing newer keys stops only someone who can be asked again. */
-static int confirm_same_volume(const struct target *target, struct luks_image saved, bool force,
-                               struct error *error)
+/* Restoring is asked for, so what it may well be meant to do stops only someone who can be asked
+ * again. */
+static int ask_or_warn(bool force, const char *loss, struct error *error)
 {
-    int lost = __builtin_popcount(luks_keyslots_not_in(target->luks, saved.luks));
-    char loss[sizeof error->message];
-    if (lost == 0)
-        return 0;
-    snprintf(loss, sizeof loss, "restoring removes %d key%s of %.512s that the backup lacks", lost,
-             lost == 1 ? "" : "s", target->header_name);
     if (isatty(STDIN_FILENO) && !force)
         return report_confirm(false, error, "%s", loss);
     report_warning("%s", loss);
     return 0;
 }
 
+static int confirm_same_volume(const struct target *target, struct luks_image saved, bool force,
+                               struct error *error)
+{
+    char loss[sizeof error->message];
+    uint32_t doubted =
+        luks_keyslots_in_doubt(saved, (struct luks_image){ target->luks, target->header });
+    snprintf(loss, sizeof loss,
+             "%.512s and the backup differ in %s, so one of them is damaged; restoring keeps the "
+             "backup's",
+             target->header_name, key_list_text(doubted).text);
+    int result = doubted ? ask_or_warn(force, loss, error) : 0;
+    int lost = __builtin_popcount(luks_keyslots_not_in(target->luks, saved.luks));
+    snprintf(loss, sizeof loss, "restoring removes %d key%s of %.512s that the backup lacks", lost,
+             lost == 1 ? "" : "s", target->header_name);
+    return result == 0 && lost ? ask_or_warn(force, loss, error) : result;
+}
+
+/* Even where the header is unreadable, the keyslots that it would overwrite may be the last. */
+static int confirm_erased(const struct target *target, struct luks_image saved, bool force,
+                          struct error *error)
+{
+    struct luks_keys keys = luks_survey_keys(saved);
+    char loss[sizeof error->message];
+    if (keys.erased)
+        snprintf(loss, sizeof loss,
+                 "the backup is damaged: part of %s has been erased, and restoring would do the "
+                 "same to %.512s",
+                 key_list_text(keys.erased).text, target->header_name);
+    else if (!keys.whole)
+        snprintf(loss, sizeof loss,
+                 "the backup has no key, so after restoring nothing opens %.512s",
+                 target->header_name);
+    else
+        return 0;
+    if (force)
+        report_warning("%s", loss);
+    return report_confirm(force, error, "%s", loss);
+}
+
 static int confirm_without_header(const struct target *target, struct luks_image saved, bool force,
                                   struct error *error)
 {
     bool detached = target->header != target->data;
-    int64_t bytes = store_size(target->header);
     struct contents contents;
-    int r = probe_contents(target->header, detached ? target->header_fd : target->fd,
-                           bytes < 0 ? 0 : bytes, detached ? 0 : target->partition_offset,
-                           &contents, error);
-    bool named = r == 0 && contents.signature_count > 0;
-    if (named && !strstr(contents.name, "LUKS"))
+    int r = probe_signatures(detached ? target->header : target->whole,
+                             detached ? target->header_fd : target->fd,
+                             (uint64_t)MAX(store_size(target->header), 0),
+                             detached ? 0 : target->partition_offset, &contents, error);
+    if (r < 0)
+        return report_confirm(force, error, "cannot tell what restoring would destroy on %s: %s",
+                              target->header_name, error->message);
+    if (contents.name[0] && !contents.is_luks)
         return report_confirm(force, error, "%s holds %s, which restoring would destroy",
                               target->header_name, contents.name);
     if (target->luks)
@@ -115,6 +178,38 @@ static int confirm_restore(struct target *target, struct luks_image saved, bool 
                           same_uuid ? "" : luks_uuid(saved.luks));
 }
 
+/* What follows the data's offset; 0 if the data is elsewhere, as when IMAGE is a detached header.
+ */
+static uint64_t measure_room(const struct target *target, const struct volume_spec *spec)
+{
+    uint64_t bytes = (uint64_t)MAX(store_size(target->data), 0);
+    bool is_elsewhere = target->header == target->data && spec->offset_bytes == 0;
+    return is_elsewhere || bytes < spec->offset_bytes ? 0 : bytes - spec->offset_bytes;
+}
+
+/* A backup from before the volume grew would cut off the end of its filesystem. Sets *resized to
+ * the header to restore in its place, if the present one knows better. */
+static int keep_size(struct luks **resized, const struct target *target, const struct luks *saved,
+                     struct error *error)
+{
+    const struct volume_spec *then = &luks_summary(saved)->spec;
+    uint64_t room = measure_room(target, then);
+    if (then->area_bytes == 0 || (room && room < then->area_bytes + then->sector_bytes))
+        return 0;
+    if (target->luks && luks_same_volume(target->luks, saved)) {
+        uint64_t now = luks_summary(target->luks)->spec.area_bytes;
+        if (now && now <= then->area_bytes)
+            return 0;
+        if (!room || now <= room)
+            return luks_backup_resize(resized, saved, now, error);
+    }
+    report_warning("the backup limits the data of %s to %s, and it may have grown since",
+                   target->name, size_text(then->area_bytes).text);
+    if (room)
+        report_hint("if so, before you mount it: nbdcrypt grow %s", target->words);
+    return 0;
+}
+
 static int restore(const struct options *options, struct error *error)
 {
     const char *path = options->operands[1];
@@ -137,14 +232,20 @@ static int restore(const struct options *options, struct error *error)
         return error_set(error, EINVAL, "%s cannot be restored from itself", path);
     if ((r = luks_restore_check(saved, target->header, error)) < 0)
         return error_prefix(error, r, "cannot restore %s", target->header_name);
-    if ((r = confirm_restore(target, saved, options->force, error)) < 0)
+    auto_release(luks_free) struct luks *resized = NULL;
+    if ((r = confirm_restore(target, saved, options->force, error)) < 0 ||
+        (r = confirm_erased(target, saved, options->force, error)) < 0 ||
+        (r = keep_size(&resized, target, luks, error)) < 0)
         return r;
-    if ((r = luks_restore(saved, target->luks, target->header, error)) < 0) {
+    const struct luks_image wanted = { resized ?: luks, store };
+    if ((r = luks_restore(wanted, target->luks, target->header, error)) < 0) {
         error_prefix(error, r, "cannot restore %s", target->header_name);
         return error_hint(error, r, "keep %s: with --header it opens the volume as it is",
                           shell_word(path).text);
     }
     report_line("Restored the header of %s from %s", target->header_name, path);
+    if (resized)
+        report_note("the volume has grown since the backup was made, and keeps its size");
     return 0;
 }
 
@@ -164,7 +265,8 @@ const struct verb verb_header_restore = {
     .operands = "IMAGE FILE",
     .summary = "put a saved header back",
     .details = "The volume must be closed, and gets the keys that it had when FILE was made.\n"
-               "Restoring onto anything but the same volume needs confirmation or --force.",
+               "Restoring an erased keyslot, or onto anything but the same volume, needs\n"
+               "confirmation or --force.",
     .options = WITH_PLACE | WITH(FORCE),
     .run = restore,
 };

@@ -30,17 +30,23 @@ static void print_keyslot(int number, const struct luks_keyslot *keyslot)
                  keyslot->opens_data ? "" : ", unbound: does not open the data");
 }
 
+struct key_list_text key_list_text(uint32_t keyslots)
+{
+    struct key_list_text list = { "keyslot" };
+    for (const char *separator = ""; keyslots; keyslots &= keyslots - 1, separator = ",") {
+        size_t used = strlen(list.text);
+        snprintf(list.text + used, sizeof list.text - used, "%s %d", separator,
+                 __builtin_ctz(keyslots));
+    }
+    return list;
+}
+
 static void print_token(int number, const struct luks_token *token)
 {
-    char name[24], list[8 * LUKS_MAX_KEYSLOTS] = "";
+    char name[24];
     snprintf(name, sizeof name, "token %d", number);
-    for (int keyslot = 0; keyslot < LUKS_MAX_KEYSLOTS; keyslot++) {
-        size_t used = strlen(list);
-        if (token->keyslots >> keyslot & 1)
-            snprintf(list + used, sizeof list - used, "%s %d", used ? "," : ", for keyslot",
-                     keyslot);
-    }
-    report_field(name, "%s%s", token->type, list);
+    report_field(name, "%s%s%s", token->type, token->keyslots ? ", for " : "",
+                 token->keyslots ? key_list_text(token->keyslots).text : "");
 }
 
 void key_list_print(const struct luks *luks)

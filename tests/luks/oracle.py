@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import random
+import shlex
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from support import KIB, MIB, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
+from luks import header
+from support import BUILD, KIB, MIB, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
 
 DATA_BYTES = 16 * KIB
 QUICK_ARGON2 = ("--pbkdf-memory", "64", "--pbkdf-force-iterations", "4")
@@ -83,6 +85,16 @@ def refused(volume, *verb, status, saying):
     assert status == 2 or "wrong passphrase" not in done.err
     assert fingerprint(volume.path) == before
     return done
+
+
+def follow(command, **options):
+    """Run the command of a hint as its reader would, in a shell."""
+    return run("sh", "-c", f"PATH={shlex.quote(str(BUILD))}; {command}", **options)
+
+
+def erase_keyslot(path, number=0):
+    """Blank one sector of it, as a stray write or a discard would."""
+    header.write_at(path, header.keyslot_range(path, number)[0] + 100 * KIB, bytes(512))
 
 
 def aes_sectors(cipher, key, plaintext, sector_bytes, first_iv=0):

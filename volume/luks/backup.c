@@ -48,7 +48,7 @@ static int transfer_copy(struct luks_image source, struct store *store, int inde
                          struct error *error)
 {
     const struct luks *luks = source.luks;
-    if (luks_damage(luks) && index != luks->copy_index)
+    if (luks->is_unwritten || (luks_damage(luks) && index != luks->copy_index))
         return luks2_write_copy(luks, store, index, error);
     uint64_t offset = (uint64_t)index * luks->copy_bytes;
     return copy_and_flush(store, source.store, offset, offset + luks->copy_bytes, error);
@@ -99,25 +99,13 @@ int luks_backup(struct luks_image source, struct store *backup, struct error *er
 bool luks_same_volume(const struct luks *a, const struct luks *b)
 {
     const struct luks_content *one = &a->content, *other = &b->content;
-    if (one->unsupported[0] || other->unsupported[0] || strcmp(a->uuid, b->uuid) != 0)
+    if (one->is_opaque || other->is_opaque || strcmp(a->uuid, b->uuid) != 0)
         return false;
     const struct volume_spec *x = &one->summary.spec, *y = &other->summary.spec;
     return memcmp(one->digests[one->data_digest].value, other->digests[other->data_digest].value,
                   LUKS_MIN_DIGEST_BYTES) == 0 &&
            strcmp(x->cipher, y->cipher) == 0 && x->offset_bytes == y->offset_bytes &&
            x->sector_bytes == y->sector_bytes && x->iv_offset == y->iv_offset;
-}
-
-uint32_t luks_keyslots_not_in(const struct luks *luks, const struct luks *other)
-{
-    uint32_t set = 0;
-    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++) {
-        const struct luks_keyslot *now = luks_keyslot(luks, number);
-        const struct luks_keyslot *then = luks_keyslot(other, number);
-        if (now && (!then || memcmp(now->kdf.salt, then->kdf.salt, sizeof now->kdf.salt) != 0))
-            set |= bit(number);
-    }
-    return set;
 }
 
 static bool is_blank(const uint8_t *data, size_t bytes)
@@ -155,16 +143,31 @@ int luks_remains_match(struct luks_image backup, struct store *store, struct err
 int luks_restore_check(struct luks_image backup, struct store *store, struct error *error)
 {
     const struct luks_content *content = &backup.luks->content;
-    struct volume_spec spec;
-    int r = luks_volume_spec(backup.luks, content->summary.spec.offset_bytes == 0, &spec, error);
+    /* Such as a reencryption, which has moved on since. */
+    int r = content->is_opaque
+                ? error_set(error, ENOTSUP, "%s is not supported", content->unsupported)
+                : key_area_check_data(content, error);
+    if (content->is_opaque)
+        error_hint(error, r, "use cryptsetup for this volume");
     if (r < 0)
         return error_prefix(error, r, "in the backup");
     if ((r = check_holds_keyslots(backup.luks, backup.store, "the backup is cut short", error)) < 0)
         return r;
     r = check_holds_keyslots(backup.luks, store, "too small for this header", error);
-    if (r == -EMEDIUMTYPE && spec.offset_bytes == 0)
+    if (r == -EMEDIUMTYPE && content->summary.spec.offset_bytes == 0)
         error_hint(error, r, "the backup of a detached header is itself a header: copy it");
     return r;
+}
+
+int luks_backup_resize(struct luks **resized, const struct luks *backup, uint64_t area_bytes,
+                       struct error *error)
+{
+    struct draft draft = draft_from(backup);
+    draft_set_area_bytes(&draft, area_bytes);
+    int result = draft_finish(&draft, backup, resized, error);
+    if (result == 0)
+        (*resized)->is_unwritten = true;
+    return result;
 }
 
 /* Whether restoring would write other bytes over the keyslot's. */

@@ -53,7 +53,8 @@ int luks_pick_keyslot(const struct luks *luks, int wanted, struct error *error)
         return error_set(error, EINVAL, "--key-slot must be from 0 to %d", LUKS_MAX_KEYSLOTS - 1);
     if (luks_keyslot(luks, wanted)) {
         error_set(error, EINVAL, "keyslot %d is in use", wanted);
-        return error_hint(error, -EINVAL, "leave out --key-slot, or use: nbdcrypt key change");
+        return error_hint(error, -EINVAL, "leave out --key-slot, or use: nbdcrypt key change %s",
+                          luks->words);
     }
     for (int number = MAX(wanted, 0); number < LUKS_MAX_KEYSLOTS; number++) {
         if (!luks_keyslot(luks, number))

@@ -234,6 +234,7 @@ int luks2_successor(struct luks **result, const struct luks *luks, struct json_o
     if (luks->sequence == UINT64_MAX)
         return damaged(error, "the header's sequence number cannot grow");
 
+    next->words = luks->words;
     memcpy(next->copy, luks->copy, LUKS2_BINARY_BYTES);
     memcpy(next->copy + LUKS2_BINARY_BYTES, text, length);
     ((struct binary *)next->copy)->sequence = htobe64(luks->sequence + 1);

@@ -34,6 +34,7 @@ struct luks_content {
     struct luks_summary summary;
     uint64_t header_bytes;
     char unsupported[LUKS_REASON_BYTES]; /* the first feature that we refuse, or empty */
+    bool is_opaque; /* we cannot even tell where all of its data lies, or under which key */
 
     uint32_t keyslot_set; /* bit i for keyslot i; likewise for the others */
     uint32_t token_set;
@@ -48,6 +49,7 @@ struct luks {
     struct luks_content content;
     char uuid[LUKS_UUID_BYTES + 1];
     char label[LUKS_MAX_LABEL_BYTES + 2];
+    const char *words; /* for hints; borrowed */
 
     /* The rest is for LUKS2. */
     struct json_object *json;
@@ -57,6 +59,7 @@ struct luks {
     uint64_t sequence;
     char damage[2 * LUKS_REASON_BYTES]; /* of the other copy, or empty */
     bool start_is_foreign;
+    bool is_unwritten; /* made in memory: no store has either copy */
 };
 
 static inline uint32_t bit(int number)

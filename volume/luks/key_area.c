@@ -41,6 +41,24 @@ int key_area_check_overlaps(const struct luks_content *content, struct error *er
     return 0;
 }
 
+int key_area_check_data(const struct luks_content *content, struct error *error)
+{
+    uint64_t offset = content->summary.spec.offset_bytes;
+    if (offset == 0 || offset >= content->header_bytes)
+        return 0;
+    return damaged(error, "the data area, at %s, overlaps the header of %s", size_text(offset).text,
+                   size_text(content->header_bytes).text);
+}
+
+bool key_area_is_erased(const uint8_t *sectors, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += LUKS_UNIT_BYTES) {
+        if (memcmp(sectors + at, sectors + at + 1, LUKS_UNIT_BYTES - 1) == 0)
+            return true;
+    }
+    return false;
+}
+
 uint64_t key_area_next_free(const struct luks_content *content, uint64_t start, uint64_t bytes)
 {
     for (int number; (number = occupant(content, content->keyslot_set, start, bytes)) >= 0;) {

@@ -9,6 +9,12 @@ uint64_t key_area_material_bytes(uint32_t key_bytes);
 /* Returns 0, or -EUCLEAN if two keyslots share a byte. */
 int key_area_check_overlaps(const struct luks_content *content, struct error *error);
 
+/* Returns 0, or -EUCLEAN if the data starts inside the area. A detached header's 0 passes. */
+int key_area_check_data(const struct luks_content *content, struct error *error);
+
+/* Whether one of these sectors is one byte repeated, as ciphertext never is. */
+bool key_area_is_erased(const uint8_t *sectors, size_t bytes);
+
 /* The lowest aligned offset from start on at which bytes fit between the keyslots. The caller
  * checks that the area reaches so far. */
 uint64_t key_area_next_free(const struct luks_content *content, uint64_t start, uint64_t bytes);

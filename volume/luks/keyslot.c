@@ -121,11 +121,9 @@ int keyslot_open(const struct luks_keyslot *keyslot, struct store *store,
     int r = store_read(store, material, bytes, keyslot->offset_bytes);
     if (r < 0)
         return error_system(error, r, "it cannot be read");
-    /* Ciphertext has no blank sectors, and no passphrase is to blame for one. */
-    for (size_t at = 0; at < bytes; at += LUKS_UNIT_BYTES) {
-        if (memcmp(material + at, material + at + 1, LUKS_UNIT_BYTES - 1) == 0)
-            return damaged(error, "it is damaged: part of it has been erased");
-    }
+    /* No passphrase is to blame for that. */
+    if (key_area_is_erased(material, bytes))
+        return damaged(error, "it is damaged: part of it has been erased");
 
     __attribute__((cleanup(splitter_release))) struct splitter splitter = { 0 };
     if ((r = splitter_start(&splitter, keyslot, passphrase, error)) < 0)

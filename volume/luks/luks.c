@@ -1,4 +1,5 @@
 #include "volume/luks/copies.h"
+#include "volume/luks/key_area.h"
 #include "volume/sector_cipher.h"
 
 #include <string.h>
@@ -70,6 +71,8 @@ int luks_read(struct luks **luks, struct store *store, struct error *error)
         r = read_version1(luks, start, error);
     else if ((r = luks2_read(luks, store, store_bytes, error)) == 0)
         (*luks)->start_is_foreign = !has_magic;
+    if (r == 0)
+        luks_set_words(*luks, "IMAGE");
     if (r == -EUCLEAN)
         error_hint(error, r,
                    "the data may be intact; restore a backup of the header with: "
@@ -84,6 +87,11 @@ void luks_free(struct luks *luks)
     json_object_put(luks->json);
     free(luks->copy);
     free(luks);
+}
+
+void luks_set_words(struct luks *luks, const char *words)
+{
+    luks->words = words;
 }
 
 const char *luks_uuid(const struct luks *luks)
@@ -156,17 +164,14 @@ int luks_volume_spec(const struct luks *luks, bool detached, struct volume_spec 
     if (r < 0)
         return error_hint(error, r, "use cryptsetup for this volume");
 
-    uint64_t offset = content->summary.spec.offset_bytes;
-    if (!detached && offset == 0) {
+    if (!detached && content->summary.spec.offset_bytes == 0) {
         error_set(error, EMEDIUMTYPE,
                   "the data area would overlap the header: this is a detached header");
         return error_hint(error, -EMEDIUMTYPE, "name the data as IMAGE, and this with --header");
     }
-    if (!detached && offset < content->header_bytes) {
-        damaged(error, "the data area, at %s, overlaps the header of %s", size_text(offset).text,
-                size_text(content->header_bytes).text);
-        return error_hint(error, -EUCLEAN, "restore a backup with: nbdcrypt header restore");
-    }
+    if (!detached && (r = key_area_check_data(content, error)) < 0)
+        return error_hint(error, r, "restore a backup with: nbdcrypt header restore %s FILE",
+                          luks->words);
     *spec = content->summary.spec;
     return 0;
 }

@@ -68,6 +68,9 @@ int luks_read(struct luks **luks, struct store *store, struct error *error);
 void luks_free(struct luks *luks);
 DEFINE_RELEASE(struct luks *, luks_free);
 
+/* What hints put after a verb to mean this volume; "IMAGE" until it is set. Borrows words. */
+void luks_set_words(struct luks *luks, const char *words);
+
 const char *luks_uuid(const struct luks *luks);
 const char *luks_label(const struct luks *luks);
 const struct luks_summary *luks_summary(const struct luks *luks);

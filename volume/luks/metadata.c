@@ -147,16 +147,21 @@ static void parse_segment(struct luks_content *content, const struct fields *seg
     else if (!dynamic && (spec->area_bytes == 0 || spec->area_bytes % spec->sector_bytes))
         fields_reject(segment, "size", "is not a positive number of sectors");
 
-    if (fields_has(segment, "integrity")) {
-        struct fields integrity = fields_object(segment, "integrity");
-        note_unsupported(content, "dm-integrity (%.64s)", fields_text(&integrity, "type"));
-    }
     /* Other flags are to be ignored, as in the configuration. */
     const char *flag;
     for (size_t i = 0; (flag = fields_text_at(segment, "flags", i)); i++) {
         if (strcmp(flag, "in-reencryption") == 0 || strncmp(flag, "backup-", 7) == 0)
             note_unsupported(content, REENCRYPTION " (%.64s)", flag);
     }
+}
+
+static void parse_integrity(struct luks_content *content, const struct fields *root)
+{
+    struct fields table = fields_object(root, "segments"), segment = fields_row(&table, 0);
+    if (!fields_has(&segment, "integrity"))
+        return;
+    struct fields integrity = fields_object(&segment, "integrity");
+    note_unsupported(content, "dm-integrity (%.64s)", fields_text(&integrity, "type"));
 }
 
 /* Returns the set of segments. */
@@ -247,6 +252,8 @@ int luks2_parse_metadata(struct luks_content *content, struct json_object *json,
         parse_keyslot(content, &content->keyslots[number], &keyslot, copy_bytes);
     }
     parse_digests(content, &root, parse_segments(content, &root));
+    content->is_opaque = content->unsupported[0];
+    parse_integrity(content, &root);
     bind_keyslots(content, &root);
     parse_tokens(content, &root);
     return result < 0 ? result : key_area_check_overlaps(content, error);

@@ -28,7 +28,8 @@ static int list_candidates(const struct luks *luks, int wanted, int order[LUKS_M
             return 1;
         error_set(error, EINVAL, "keyslot %d %s", wanted,
                   keyslot ? "holds no key to the data" : "is not in use");
-        return error_hint(error, -EINVAL, "see the keyslots with: nbdcrypt key list");
+        return error_hint(error, -EINVAL, "see the keyslots with: nbdcrypt key list %s",
+                          luks->words);
     }
 
     int count = 0;
@@ -46,23 +47,27 @@ static int list_candidates(const struct luks *luks, int wanted, int order[LUKS_M
         return error_hint(error, -EINVAL, "name one with --key-slot");
     }
     error_set(error, ENOKEY, "no keyslot holds a key to the data");
-    return error_hint(error, -ENOKEY, "restore a backup with: nbdcrypt header restore");
+    return error_hint(error, -ENOKEY, "restore a backup with: nbdcrypt header restore %s FILE",
+                      luks->words);
 }
 
 /* Explain, in error, why a keyslot that might have opened was not tried. */
-static int report_untried(int result, int number, bool others_rejected, struct error *error)
+static int report_untried(const struct luks *luks, int result, int number, bool others_rejected,
+                          struct error *error)
 {
     error_prefix(error, result, "%skeyslot %d",
                  others_rejected ? "the key opens no keyslot that could be tried; " : "", number);
     if (result == -ENOMEM)
         return error_hint(error, result,
                           "free some memory or raise the limit; or, on a larger machine, add a "
-                          "smaller keyslot: nbdcrypt key add IMAGE --pbkdf-memory 65536");
+                          "smaller keyslot: nbdcrypt key add %s --pbkdf-memory 65536",
+                          luks->words);
     if (result == -ENOTSUP)
         return error_hint(error, result,
                           "add a usual keyslot with: cryptsetup luksAddKey --keyslot-cipher "
                           "aes-xts-plain64 --keyslot-key-size 512 --hash sha256 IMAGE");
-    return error_hint(error, result, "use another key, or: nbdcrypt header restore IMAGE FILE");
+    return error_hint(error, result, "use another key, or: nbdcrypt header restore %s FILE",
+                      luks->words);
 }
 
 int luks_unlock(const struct luks *luks, struct store *store, const struct secret *passphrase,
@@ -93,7 +98,7 @@ int luks_unlock(const struct luks *luks, struct store *store, const struct secre
         }
     }
     if (obstacle)
-        return report_untried(obstacle, obstacle_number, rejected, error);
+        return report_untried(luks, obstacle, obstacle_number, rejected, error);
     if (keyslot != LUKS_ANY_KEYSLOT)
         return error_set(error, EKEYREJECTED, "wrong passphrase or key for keyslot %d", keyslot);
     return error_set(error, EKEYREJECTED, "wrong passphrase or key");
