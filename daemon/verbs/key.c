@@ -62,6 +62,62 @@ static int unlock_any(struct target *target, const struct options *options, stru
     return target_unlock(target, &any, NULL, error);
 }
 
+/* The command line's source, keeping a copy of the passphrase that it gave last. */
+struct old_key {
+    struct passphrase_source source;
+    struct passphrase_source usual;
+    struct secret *passphrase;
+};
+
+static int old_key_get(struct passphrase_source *source, const char *volume_name,
+                       struct secret **passphrase, struct error *error)
+{
+    struct old_key *old = (struct old_key *)source;
+    int result = old->usual.get(&old->usual, volume_name, passphrase, error);
+    if (result < 0)
+        return result;
+    secret_free(old->passphrase);
+    old->passphrase = secret_copy((*passphrase)->data, (*passphrase)->bytes);
+    return old->passphrase ? 0 : error_no_memory(error);
+}
+
+static struct old_key old_key_start(const struct options *options)
+{
+    struct passphrase_source usual = passphrase_source_default(options->key_file);
+    return (struct old_key){ { old_key_get, usual.tries, usual.key_file }, usual, NULL };
+}
+
+static void old_key_end(struct old_key *old)
+{
+    secret_free(old->passphrase);
+}
+
+/* Whoever retires a key believes that it opens nothing afterwards. Each try takes seconds, so the
+ * header is released first. */
+static void warn_of_twins(struct target *target, const struct secret *passphrase)
+{
+    if (target->header_lock_fd >= 0)
+        close(take_fd(&target->header_lock_fd));
+    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++) {
+        const struct luks_keyslot *keyslot = luks_keyslot(target->luks, number);
+        if (!keyslot || !keyslot->opens_data || number == target->keyslot)
+            continue;
+        auto_release(secret_free) struct secret *key = NULL;
+        struct error error;
+        int result = luks_unlock(target->luks, target->header, passphrase, number, &key, &error);
+        secret_wipe_stack();
+        if (result == -EKEYREJECTED || result == -EUCLEAN)
+            continue;
+        if (result < 0)
+            report_warning("the old key may still open %s: cannot try %s", target->header_name,
+                           error.message);
+        else
+            report_warning("the old key still opens keyslot %d of %s", number, target->header_name);
+        report_hint("to remove it, give a key that stays to: nbdcrypt key remove %s --key-slot %d",
+                    target->words, number);
+    }
+}
+
 static bool is_standard_input(const char *path)
 {
     return path && strcmp(path, "-") == 0;
@@ -123,31 +179,37 @@ static int add(const struct options *options, struct error *error)
 static int change(const struct options *options, struct error *error)
 {
     auto_release(target_free) struct target *target = NULL;
+    __attribute__((cleanup(old_key_end))) struct old_key old = old_key_start(options);
     int r;
     if ((r = open_for_new_key(&target, options, error)) < 0 ||
-        (r = target_unlock(target, options, NULL, error)) < 0 ||
+        (r = target_unlock(target, options, &old.source, error)) < 0 ||
         (r = write_new_key(target, options, luks_key_change, target->keyslot, error)) < 0)
         return r;
     report_line("Changed the key in keyslot %d of %s", target->keyslot, target->header_name);
+    warn_of_twins(target, old.passphrase);
     return 0;
 }
 
 /* Returns the number of the keyslot to remove. With --key-slot the user shows a key that stays, so
  * that a mistaken number cannot take the only one that they know. */
-static int choose_victim(struct target *target, const struct options *options, struct error *error)
+static int choose_victim(struct target *target, const struct options *options, struct old_key *old,
+                         struct error *error)
 {
     int number = options->key_slot;
     const struct luks_keyslot *keyslot = luks_keyslot(target->luks, number);
     if (number != LUKS_ANY_KEYSLOT && !keyslot) {
         error_set(error, EINVAL, "%s: keyslot %d is not in use", target->header_name, number);
-        return error_hint(error, -EINVAL, "see the keyslots with: nbdcrypt key list");
+        return error_hint(error, -EINVAL, "see the keyslots with: nbdcrypt key list %s",
+                          target->words);
     }
-    bool is_last = luks_key_count(target->luks) == 1 && (!keyslot || keyslot->opens_data);
+    /* An erased keyslot is no spare key. */
+    uint32_t whole = luks_survey_keys((struct luks_image){ target->luks, target->header }).whole;
+    bool is_last = keyslot ? whole == UINT32_C(1) << number : __builtin_popcount(whole) == 1;
     bool wants_other = keyslot && !is_last;
     if (wants_other)
         luks_pass_over(target->luks, number);
     int r = wants_other ? unlock_any(target, options, error)
-                        : target_unlock(target, options, NULL, error);
+                        : target_unlock(target, options, &old->source, error);
     if (r == -EKEYREJECTED && wants_other && !error->hint[0])
         return error_hint(error, r, "with --key-slot, give the key of a keyslot that stays");
     if (r == 0 && is_last)
@@ -160,8 +222,9 @@ static int choose_victim(struct target *target, const struct options *options, s
 static int remove_key(const struct options *options, struct error *error)
 {
     auto_release(target_free) struct target *target = NULL;
+    __attribute__((cleanup(old_key_end))) struct old_key old = old_key_start(options);
     int r = open_header(&target, options, TARGET_HEADER, error);
-    int number = r < 0 ? r : choose_victim(target, options, error);
+    int number = r < 0 ? r : choose_victim(target, options, &old, error);
     if (number < 0)
         return number;
     if ((r = lock_header(target, options, UINT32_MAX, error)) < 0)
@@ -169,6 +232,8 @@ static int remove_key(const struct options *options, struct error *error)
     if ((r = luks_key_remove(target->luks, target->header, number, error)) < 0)
         return blame_header(target, r, error);
     report_line("Removed keyslot %d of %s", number, target->header_name);
+    if (old.passphrase)
+        warn_of_twins(target, old.passphrase);
     return 0;
 }
 
@@ -198,7 +263,8 @@ const struct verb verb_key_change = {
     .operands = "IMAGE",
     .summary = "replace a passphrase or key file",
     .details = "Asks for the key to replace, then for the new one. The keyslot keeps its number.\n"
-               "Header backups made earlier still open with the old key.",
+               "Header backups made earlier still open with the old key, and so does any other\n"
+               "keyslot that has it; a warning names those.",
     .options = WITH_PLACE | WITH_KEY | WITH(NEW_KEY_FILE) | WITH_KDF,
     .run = change,
 };

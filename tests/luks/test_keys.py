@@ -3,13 +3,17 @@
 import fcntl
 import json
 import os
+import re
 import subprocess
 
 import pytest
 from luks import header
 from luks.oracle import (
     DATA_BYTES,
+    QUICK_ARGON2,
     cryptsetup,
+    erase_keyslot,
+    follow,
     info,
     key_add,
     key_file,
@@ -55,6 +59,39 @@ def test_remove_takes_the_given_key_and_wipes_it(theirs):
     nbdcrypt("key", "remove", *theirs.arguments)
     assert is_wiped(material, theirs.path)
     assert opens(theirs.path, other) and not opens(theirs.path, theirs.key_file)
+
+
+@pytest.mark.parametrize("verb", ["change", "remove"])
+def test_every_keyslot_that_the_old_key_still_opens_is_named(verb, theirs, tmp):
+    key_add(theirs, "other")
+    for _ in range(2):
+        nbdcrypt("key", "add", *theirs.arguments, "--new-key-file", theirs.key_file, *QUICK_KDF)
+    cryptsetup("config", theirs.path, "--key-slot", 3, "--priority", "ignore")
+    options = new_key(tmp) if verb == "change" else ()
+    said = nbdcrypt("key", verb, theirs.path, *options, input=PASSPHRASE + b"\n").err
+    assert re.findall(r"old key still opens keyslot (\d+)", said) == ["2", "3"]
+    for command in re.findall(r"a key that stays to: (.*)", said):
+        follow(command, input=b"other\n")
+    assert not opens(theirs.path, theirs.key_file)
+    assert not {"2", "3"} & set(header.metadata(theirs.path)["keyslots"])
+
+
+def test_a_keyslot_that_cannot_be_tried_is_not_taken_for_another_keys(theirs, tmp):
+    key_add(theirs, "other")
+    assert not nbdcrypt("key", "change", *theirs.arguments, *new_key(tmp)).err
+    theirs.key_file = tmp / "new"
+    nbdcrypt("key", "add", *theirs.arguments, "--new-key-file", tmp / "new", *QUICK_ARGON2)
+    with header.editing(theirs.path) as metadata:
+        metadata["keyslots"]["2"]["kdf"] |= {"memory": 2**32 - 1, "time": 1}
+    said = nbdcrypt("key", "change", *theirs.arguments, *new_key(tmp, "newer")).err
+    assert "may still open" in said and "cannot try keyslot 2" in said
+
+
+@pytest.mark.parametrize("options", [(), ("--key-slot", 0)])
+def test_an_erased_keyslot_is_no_spare_key(options, theirs):
+    key_add(theirs, "other")
+    erase_keyslot(theirs.path, 1)
+    refused(theirs, "key", "remove", *options, status=1, saying="last key")
 
 
 def test_remove_by_number_needs_a_key_that_stays(theirs):
