@@ -1,5 +1,4 @@
 #include "base/size.h"
-#include "base/text.h"
 #include "daemon/report.h"
 #include "daemon/target.h"
 #include "daemon/verb.h"
@@ -14,6 +13,7 @@ struct description {
     bool detached;
     uint64_t usable_bytes; /* 0 if unknown */
     const char *refusal;   /* why we cannot open it, or null */
+    const char *obstacle;  /* what limits dm-crypt although it has the cipher, or null */
 };
 
 static void print_text(const struct description *about)
@@ -33,7 +33,10 @@ static void print_text(const struct description *about)
     } else {
         report_field("cipher", "%s (%s)", about->cipher.name, summary->spec.cipher);
         report_field("authenticated", about->cipher.kind == CIPHER_AUTHENTICATED ? "yes" : "no");
-        report_field("dm-crypt", about->cipher.in_dm_crypt ? "can open it" : "cannot open it");
+        report_field("dm-crypt", "%s",
+                     about->obstacle
+                         ?: about->cipher.in_dm_crypt ? "can open it"
+                                                      : "cannot open it");
     }
     if (summary->key_bytes)
         report_field("key size", "%ju bits", (uintmax_t)summary->key_bytes * 8);
@@ -74,7 +77,8 @@ static struct json_object *to_json(const struct description *about)
     add_text(object, "cipher", about->cipher.name);
     add_text(object, "luks_cipher", summary->spec.cipher);
     add_switch(object, "authenticated", about->cipher.kind == CIPHER_AUTHENTICATED);
-    add_switch(object, "opens_in_dm_crypt", about->cipher.in_dm_crypt);
+    add_switch(object, "opens_in_dm_crypt", about->cipher.in_dm_crypt && !about->obstacle);
+    add_text(object, "dm_crypt_obstacle", about->obstacle);
     add_number(object, "key_bits", (uint64_t)summary->key_bytes * 8, summary->key_bytes > 0);
     add_number(object, "sector_size", summary->spec.sector_bytes, true);
     add_number(object, "data_offset", summary->spec.offset_bytes, true);
@@ -89,17 +93,28 @@ static struct json_object *to_json(const struct description *about)
     return object;
 }
 
-static void explain_damage(const struct target *target, const struct options *options)
+static void explain_damage(const struct target *target)
 {
-    /* A detached header is a volume of its own to these two verbs. */
-    struct shell_word name = shell_word(options->header ?: target->image);
-    char partition[32] = "";
-    if (options->partition && !options->header)
-        snprintf(partition, sizeof partition, " --partition %u", options->partition);
     report_warning("%s: %s; the other is sound", target->header_name, luks_damage(target->luks));
-    report_hint("to mend it: nbdcrypt header backup %s%s header.bak && "
-                "nbdcrypt header restore %s%s header.bak",
-                name.text, partition, name.text, partition);
+    report_hint("to mend it: nbdcrypt header backup %s header.bak && "
+                "nbdcrypt header restore %s header.bak",
+                target->words, target->words);
+}
+
+/* cryptsetup measures the device, of which a loop device shows whole units of 512 bytes. */
+static const char *find_obstacle(const struct target *target)
+{
+    const struct volume_spec *spec = &target->spec;
+    uint64_t bytes = round_down((uint64_t)MAX(store_size(target->data), 0), 512);
+    if (bytes <= spec->offset_bytes)
+        return NULL; /* a backup, which says nothing about its disk */
+    uint64_t room = bytes - spec->offset_bytes;
+    if (spec->area_bytes > room)
+        return "cannot open it: its end is cut off";
+    if (room % spec->sector_bytes == 0)
+        return NULL;
+    return spec->area_bytes ? "needs cryptsetup 2.7 or later: the disk ends inside a sector"
+                            : "cannot open it: the disk ends inside a sector";
 }
 
 static uint64_t measure(const struct target *target)
@@ -130,13 +145,15 @@ static int info(const struct options *options, struct error *error)
         return r;
     else if (!header_only)
         about.usable_bytes = measure(target);
+    if (about.cipher.in_dm_crypt && !header_only)
+        about.obstacle = find_obstacle(target);
 
     if (!options->json)
         print_text(&about);
     else if ((r = report_json(to_json(&about), error)) < 0)
         return r;
     if (luks_damage(target->luks))
-        explain_damage(target, options);
+        explain_damage(target);
     if (usable == 0)
         return 0;
     *error = refusal;
