@@ -55,6 +55,32 @@ def test_wrong_usage(words, message):
     assert message in done.err and not done.out
 
 
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        ("export a -v", "see: nbdcrypt export --help"),
+        ("-v key add a", "see: nbdcrypt key add --help"),
+        ("-v", "see: nbdcrypt --help"),
+        ("serve a --sise 1M", "see: nbdcrypt serve --help"),
+        ("format a --sise 1M", "did you mean --size?"),
+        ("--form b import a", "did you mean --from?"),
+        ("export a --form b", "see: nbdcrypt export --help"),
+        ("close a -force", "did you mean --force?"),
+        ("--verison", "did you mean --version?"),
+        ("umount a", 'did you mean "close"?'),
+        ("unmount a", 'did you mean "close"?'),
+        ("umont a", 'did you mean "close"?'),
+        ("luksClose a", 'did you mean "close"?'),
+        ("mout a b", 'did you mean "mount"?'),
+        ("opne a", 'did you mean "open"?'),
+        ("show a", "see: nbdcrypt --help"),
+        ("key old a", "see: nbdcrypt key --help"),
+    ],
+)
+def test_only_what_is_near_and_valid_is_suggested(words, hint):
+    assert nbdcrypt(*words.split(), status=1).err.endswith(f"hint: {hint}\n")
+
+
 def test_options_stand_anywhere(volume):
     key = f"--key-file={volume.key_file}"
     assert nbdcrypt(key, "serve", "--run", "echo hi", "--", volume.path).out == "hi\n"
