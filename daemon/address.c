@@ -2,16 +2,24 @@
 
 #include "base/cleanup.h"
 #include "base/size.h"
+#include "base/text.h"
+#include "daemon/listener.h"
+#include "daemon/report.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/un.h>
 
 #define MAX_ADDRESS_BYTES 8192
 
 /* What may follow the '?' of an ssh address, and the '#' of an https one. */
 static const char *const ssh_settings[] = { "identity", "known-hosts", "config", NULL };
 static const char *const https_settings[] = { "cainfo", NULL };
+
+/* All of those name files on this machine, and so do these in an NBD URI. */
+static const char *const nbd_files[] = { "tls-certificates", "tls-psk-file", NULL };
+static const char *const nbd_unix_files[] = { "socket", "tls-certificates", "tls-psk-file", NULL };
 
 bool address_is(const char *image)
 {
@@ -23,6 +31,7 @@ void address_clear(struct address *address)
 {
     for (size_t i = 0; i < ADDRESS_MAX_WORDS; i++)
         free(TAKE(address->words[i]));
+    free(TAKE(address->text));
 }
 
 /* Appends "name=value", or name alone without a value. */
@@ -53,15 +62,20 @@ static char *percent_decode(char *text)
     return text;
 }
 
+static bool is_listed(const char *name, const char *const *list)
+{
+    while (*list && strcmp(*list, name) != 0)
+        list++;
+    return *list;
+}
+
 static int add_settings(struct address *address, char *settings, const char *const *allowed,
                         struct error *error)
 {
     int result = 0;
     for (char *value; result == 0 && (value = strsep(&settings, "&"));) {
-        const char *name = strsep(&value, "="), *const *known = allowed;
-        while (*known && strcmp(*known, name) != 0)
-            known++;
-        if (!*known || !value) {
+        const char *name = strsep(&value, "=");
+        if (!is_listed(name, allowed) || !value) {
             error_set(error, EINVAL, "the address has an unknown setting, \"%s\"", name);
             return error_hint(error, -EINVAL, "see ADDRESSES in: man nbdcrypt");
         }
@@ -108,9 +122,65 @@ static int parse_https(struct address *address, char *text, struct error *error)
     /* As the curl command does. */
     const char *bundle = getenv("CURL_CA_BUNDLE");
     bundle = bundle ? bundle : getenv("SSL_CERT_FILE");
-    if (!text && bundle && bundle[0])
-        return add(address, "cainfo", bundle, error);
-    return add_settings(address, text, https_settings, error);
+    if (text || !bundle || !bundle[0])
+        return add_settings(address, text, https_settings, error);
+    auto_free char *absolute = listener_absolute(bundle);
+    return add(address, "cainfo", absolute ?: bundle, error);
+}
+
+/* Write the working directory, if the value of this setting, NAME=VALUE, is relative to it. */
+static int write_directory(FILE *out, char *setting, const char *const *files)
+{
+    const char *name = strsep(&setting, "=");
+    bool is_ssh = files == ssh_settings;
+    /* An abstract socket starts with a zero, and libssh takes ~ and %d for directories. */
+    if (!setting || !is_listed(name, files) || !percent_decode(setting)[0] || setting[0] == '/' ||
+        strncmp(setting, "%00", 3) == 0 ||
+        (is_ssh && (setting[0] == '~' || strncmp(setting, "%d", 2) == 0)))
+        return 0;
+    auto_free char *directory = getcwd(NULL, 0);
+    auto_free char *coded = directory ? text_to_uri_part(directory) : NULL;
+    if (!coded)
+        return -1;
+    if (strcmp(name, "socket") == 0 &&
+        strlen(directory) + 1 + strlen(setting) >= sizeof((struct sockaddr_un){ 0 }).sun_path) {
+        report_warning("the full path of the socket %s is too long, so open, mount and the "
+                       "service cannot reach it; move it to a shorter one",
+                       setting);
+        return 0;
+    }
+    /* libssh wants a percent sign doubled. */
+    for (const char *next = coded; *next; next++)
+        fprintf(out, "%s%c", is_ssh && strncmp(next, "%25", 3) == 0 ? "%25" : "", *next);
+    fputs(coded[1] ? "/" : "", out);
+    return 0;
+}
+
+char *address_absolute(const char *text)
+{
+    bool is_nbd = strncmp(text, "nbd", 3) == 0, is_ssh = strncmp(text, "ssh:", 4) == 0;
+    bool is_unix = strncmp(text + strcspn(text, "+:"), "+unix:", 6) == 0;
+    const char *const *files = is_nbd   ? (is_unix ? nbd_unix_files : nbd_files)
+                               : is_ssh ? ssh_settings
+                                        : https_settings;
+    auto_free char *absolute = NULL;
+    size_t absolute_bytes;
+    FILE *out = open_memstream(&absolute, &absolute_bytes);
+    if (!out)
+        return NULL;
+    int result = 0;
+    size_t bytes = strcspn(text, is_nbd || is_ssh ? "?" : "#");
+    fwrite(text, 1, bytes, out);
+    /* Each round takes a setting, with the character before it. */
+    for (text += bytes; *text && result == 0; text += bytes) {
+        bytes = 1 + strcspn(text + 1, is_nbd ? "&;" : "&");
+        size_t name_bytes = MIN(bytes, strcspn(text, "=") + 1);
+        auto_free char *setting = strndup(text + 1, bytes - 1);
+        fwrite(text, 1, name_bytes, out);
+        result = setting ? write_directory(out, setting, files) : -1;
+        fwrite(text + name_bytes, 1, bytes - name_bytes, out);
+    }
+    return fclose(out) == 0 && result == 0 ? TAKE(absolute) : NULL;
 }
 
 int address_parse(struct address *address, const char *text, struct error *error)
@@ -124,7 +194,9 @@ int address_parse(struct address *address, const char *text, struct error *error
         error_set(error, EINVAL, "a password in an address is visible to every user");
         return error_hint(error, -EINVAL, "leave it out; ssh takes a key or an agent");
     }
-    auto_free char *copy = strdup(text);
+    if (!(address->text = address_absolute(text)))
+        return error_system(error, errno, "cannot find the directory that the address starts from");
+    auto_free char *copy = strdup(address->text);
     if (!copy)
         return error_no_memory(error);
     if (strncmp(text, "ssh://", 6) == 0)
@@ -133,7 +205,7 @@ int address_parse(struct address *address, const char *text, struct error *error
         return parse_https(address, copy, error);
     if (strncmp(text, "nbd", 3) == 0) {
         /* The filter keeps requests to the sizes that the server asks for. */
-        return add(address, "nbd", NULL, error) ?: add(address, "uri", text, error) ?: add(address, "shared", "true", error) ?: add(address, "--filter", "blocksize", error);
+        return add(address, "nbd", NULL, error) ?: add(address, "uri", copy, error) ?: add(address, "shared", "true", error) ?: add(address, "--filter", "blocksize", error);
     }
     error_set(error, ENOTSUP, "%.*s addresses are not supported", (int)(rest - text), text);
     return error_hint(error, -ENOTSUP, "use nbd://, nbd+unix://, ssh:// or https://");

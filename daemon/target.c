@@ -22,6 +22,8 @@ static int open_remote(struct target *target, bool writable, struct error *error
     int result = address_parse(&target->address, target->image, error);
     if (result < 0)
         return result;
+    free(target->path);
+    target->path = TAKE(target->address.text);
     /* What can only ever be read needs no --readonly. */
     if (target->address.readonly && target->access == TARGET_WRITE) {
         target->access = TARGET_READ;

@@ -2,12 +2,14 @@
 
 import functools
 import http.server
+import json
 import os
 import random
 import socket
 import ssl
 import sys
 import threading
+import urllib.parse
 
 import pytest
 from stack.helpers import PLAIN_CIPHERS, background, nbdkit, sparse
@@ -78,6 +80,63 @@ def test_nbd_unix_address_sees_only_ciphertext(volume, tmp):
     assert "cannot be reached" in nbdcrypt("info", uri, status=4).err
 
 
+@pytest.fixture
+def odd(tmp):
+    """A working directory whose name needs escaping in an address."""
+    (tmp / "a b&%u").mkdir()
+    return tmp / "a b&%u"
+
+
+def backing_once_open(address, key_file, cwd):
+    """What status says of a volume whose server has left the working directory."""
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("needs /dev/fuse")
+    env = {**os.environ, "NBDCRYPT_RUNTIME_DIR": f"{cwd.parent}/run", "no_proxy": "127.0.0.1"}
+    nbdcrypt("open", address, "v", "--route", "fuse", "-d", key_file, cwd=cwd, env=env)
+    try:
+        return json.loads(nbdcrypt("status", "--json", env=env).out)["volumes"][0]["backing"]
+    finally:
+        nbdcrypt("close", "v", env=env)
+
+
+def test_a_relative_socket_is_made_absolute(volume, tmp, odd):
+    address = "nbd+unix:///?socket=nbdkit.sock"
+    absolute = f"nbd+unix:///?socket={urllib.parse.quote(str(odd))}/nbdkit.sock"
+    with nbdkit(odd, "file", volume.path):
+        assert backing_once_open(address, volume.key_file, odd) == absolute
+        (tmp / "etc").mkdir()
+        env = {**os.environ, "NBDCRYPT_CONFIG_DIR": str(tmp / "etc")}
+        nbdcrypt("enable", address, "v", "-d", volume.key_file, cwd=odd, env=env)
+        assert f"image = {absolute}\n" in (tmp / "etc/v.conf").read_text()
+
+        deep = tmp / ("d" * 100)
+        deep.mkdir()
+        (deep / "nbdkit.sock").symlink_to(odd / "nbdkit.sock")
+        assert "too long" in nbdcrypt("info", address, cwd=deep).err
+
+
+@pytest.mark.parametrize(
+    ("address", "words"),
+    [
+        ("nbds://127.0.0.1/?tls-psk-file=k;tls-certificates=c", "=HERE/k;tls-certificates=HERE/c "),
+        ("nbd+unix:///a?x=y&socket=%2Fs&z", "uri=nbd+unix:///a?x=y&socket=%2Fs&z "),
+        ("nbd+unix:///?socket=%00abstract", "?socket=%00abstract "),
+        ("nbd+ssh://127.0.0.1/?socket=theirs", "?socket=theirs "),
+        (
+            "ssh://127.0.0.1/a?identity=~/i&known-hosts=%d/h&config=",
+            "=~/i known-hosts=%d/h config=\n",
+        ),
+        ("https://127.0.0.1/a?cainfo=x", "?cainfo=x protocols=https cainfo=HERE/bundle\n"),
+    ],
+)
+def test_only_relative_paths_on_this_machine_are_changed(tmp, address, words):
+    (tmp / "nbdkit").write_text('#!/bin/sh\necho "$@" >&2\n')
+    (tmp / "nbdkit").chmod(0o755)
+    env = {**os.environ, "PATH": str(tmp), "CURL_CA_BUNDLE": "bundle"}
+    done = nbdcrypt("info", address, cwd=tmp, env=env, status=4)
+    assert words.replace("HERE", str(tmp)) in done.err
+
+
 def test_an_nbd_server_gets_the_request_sizes_that_it_asks_for(volume, tmp):
     policy = ("blocksize-minimum=4096", "blocksize-maximum=65536", "blocksize-error-policy=error")
     with nbdkit(tmp, "--filter=blocksize-policy", "file", volume.path, *policy) as uri:
@@ -97,7 +156,7 @@ def test_nbd_address_whose_server_takes_one_client(volume, tmp):
         round_trip(Volume(f"nbd://127.0.0.1:{port}", volume.key_file))
 
 
-def test_ssh_address(tmp):
+def test_ssh_address(tmp, odd):
     volume = Volume.format(tmp / "a b.img", size=MIB)
     server = (sys.executable, "-W", "ignore", ROOT / "tests/stack/sftp_server.py", tmp)
     with background(*server, ready=(tmp / "port").exists):
@@ -105,6 +164,11 @@ def test_ssh_address(tmp):
         settings = f"?config=/dev/null&identity={tmp}/id&known-hosts="
         round_trip(Volume(f"{place}{settings}{tmp}/hosts", volume.key_file))
         nbdcrypt("info", f"{place}{settings}/dev/null", status=4)
+        (odd / "config").touch()
+        for name in ("id", "hosts"):
+            (tmp / name).rename(odd / name)
+        relative = f"{place}?config=config&identity=id&known-hosts=hosts"
+        assert backing_once_open(relative, volume.key_file, odd).count(f"={tmp}/a%20b%26") == 3
 
 
 class RangeHandler(http.server.BaseHTTPRequestHandler):
@@ -151,6 +215,9 @@ def test_https_address_is_checked_and_only_read(tmp):
             assert client.is_read_only() and client.pread(MIB, 0) == DATA
         nbdcrypt("import", *remote.arguments, "--from", "/dev/null", "-q", status=2, **direct)
         assert "certificate" in nbdcrypt("info", url, status=4, **direct).err
+        (tmp / "here").mkdir()
+        backing = backing_once_open(f"{url}#cainfo=../c", volume.key_file, tmp / "here")
+        assert backing == f"{url}#cainfo={tmp}/here/../c"
         server.shutdown()
 
 
