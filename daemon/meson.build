@@ -5,7 +5,7 @@ subdir('verbs')
 
 daemon_sources = attach_sources + service_sources + verb_sources + files(
     'address.c', 'arguments.c', 'cipher_speed.c', 'copy.c',
-    'interrupt.c', 'new_file.c',
+    'import_check.c', 'interrupt.c', 'new_file.c', 'preview.c',
     'format_plan.c', 'header_lock.c', 'listener.c', 'main.c',
     'nbdkit.c', 'options.c', 'output.c', 'passphrase.c', 'probe.c', 'process.c', 'progress.c', 'remote_store.c',
     'report.c', 'server.c', 'target.c', 'target_unlock.c', 'terminal.c', 'verbs.c')

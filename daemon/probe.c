@@ -157,6 +157,8 @@ static void note_signature(blkid_probe probe, struct contents *contents)
         type = "LUKS";
         kind = "volume";
     } else if (usage && strcmp(usage, "filesystem") == 0) {
+        const char *block = value_of(probe, "BLOCK_SIZE");
+        contents->block_bytes = block ? (uint32_t)strtoul(block, NULL, 10) : 0;
         kind = "filesystem";
     }
     type = type ? type : "unknown";

@@ -10,7 +10,8 @@ bool probe_is_tag(const char *image);
 /* The path that such a tag stands for, or else a copy of image; to free. */
 int probe_resolve(const char *image, char **path, struct error *error);
 
-/* Those below take the store's descriptor, or -1 if it has none. */
+/* Those below take the store's descriptor, or -1 if it has none. With one, probe_signatures needs
+ * no store. */
 
 /* Find partition number (from 1). */
 int probe_partition(struct store *store, int fd, uint32_t number, uint64_t *bytes, uint64_t *offset,
@@ -21,7 +22,8 @@ int probe_partition(struct store *store, int fd, uint32_t number, uint64_t *byte
 struct contents {
     char name[256]; /* "an ext4 filesystem labelled \"photos\""; empty if there is nothing */
     bool is_partitioned;
-    bool is_luks; /* and nothing else */
+    bool is_luks;         /* and nothing else */
+    uint32_t block_bytes; /* of a filesystem: the largest sector that it mounts on; 0 if unknown */
     size_t signature_count;
     struct {
         uint64_t offset; /* from the start of the range */

@@ -2,6 +2,7 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/copy.h"
+#include "daemon/import_check.h"
 #include "daemon/report.h"
 #include "daemon/verb.h"
 
@@ -78,8 +79,10 @@ static int import(const struct options *options, struct error *error)
     uint64_t bytes = measure(fd);
     auto_release(volume_free) struct volume *volume = NULL;
     if ((result = check_fit(target, target_usable_bytes(target), name, bytes, error)) < 0 ||
-        (result = target_unlock(target, options, NULL, error)) < 0 ||
-        (result = report_confirm(options->force, error, "importing would overwrite the data in %s",
+        (result = target_unlock(target, options, NULL, error)) < 0)
+        return result;
+    import_check(fd, name, target);
+    if ((result = report_confirm(options->force, error, "importing would overwrite the data in %s",
                                  target->name)) < 0 ||
         (result = copy_open_volume(&volume, target, error)) < 0 ||
         (result = check_fit(target, volume_size_bytes(volume), name, bytes, error)) < 0)

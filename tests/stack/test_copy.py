@@ -1,11 +1,15 @@
 """import and export."""
 
+import gzip
+import lzma
 import os
 import random
+import socket
+import subprocess
 
 import pytest
 from stack.helpers import converse, loop_device, sparse, untouched
-from support import MIB, NBDCRYPT, PASSPHRASE, Volume, nbdcrypt, run
+from support import MIB, NBDCRYPT, PASSPHRASE, Volume, nbdcrypt, run, tool
 
 DATA = random.Random(1).randbytes(8 * MIB)
 
@@ -45,6 +49,83 @@ def test_a_terminal_is_asked_and_shown_progress(volume, tmp):
     assert status == 0 and "/s [" in screen and "left" in screen
     assert volume.read() == DATA
     assert converse(("export", *volume.arguments, "--to", "-"))[0] == 1
+
+
+def warnings_about(volume, image):
+    """What import says before it asks, which is the same of a file and of a pipe."""
+    command = ("import", *volume.arguments, "--from")
+    said = nbdcrypt(*command, image, status=1).err.replace(str(image), "standard input")
+    piped = nbdcrypt(*command, "-", input=image.read_bytes(), start_new_session=True, status=1).err
+    assert piped.replace("probably ", "") == said.replace("probably ", "")
+    return said.partition("nbdcrypt: error: importing would overwrite")[0]
+
+
+def test_import_warns_of_blocks_smaller_than_the_sector(volume, tmp):
+    image = sparse(tmp / "in", 8 * MIB)
+    run(tool("mkfs.ext4"), "-b1024", image)
+    said = warnings_about(volume, image)
+    assert "ext4 filesystem with 1024-byte blocks" in said and "--sector-size 1024" in said
+    assert not warnings_about(Volume.format(tmp / "small", "--sector-size", 1024), image)
+    volume.write(image.read_bytes())
+    assert volume.read() == image.read_bytes()
+    run(tool("mkfs.ext4"), "-F", "-b4096", image)
+    assert not warnings_about(volume, image)
+
+
+@pytest.mark.parametrize("table", ["gpt", "dos"])
+@pytest.mark.parametrize(("made_for", "other"), [(512, 4096), (4096, 512)])
+def test_import_warns_of_a_table_for_another_sector_size(tmp, table, made_for, other):
+    image = sparse(tmp / "in", 4 * MIB)
+    script = {"gpt": "g\nn\n\n\n\nw\n", "dos": f"o\nn\n\n\n{MIB // made_for}\n\nw\n"}[table]
+    run(tool("fdisk"), "--sector-size", made_for, image, input=script.encode())
+    run(tool("mkfs.ext2"), "-F", "-b4096", f"-Eoffset={MIB}", image, "1M")
+    said = warnings_about(Volume.format(tmp / "a", "--sector-size", other), image)
+    assert f"was made for {made_for}-byte sectors" in said and f"--sector-size {made_for}" in said
+    assert not warnings_about(Volume.format(tmp / "b", "--sector-size", made_for), image)
+
+
+def test_an_mbr_with_nothing_in_sight_is_taken_for_the_usual_kind(volume, tmp):
+    run(tool("sfdisk"), sparse(tmp / "in", 4 * MIB), input=b"2048,\n")
+    assert "probably made for 512-byte sectors" in warnings_about(volume, tmp / "in")
+
+
+def test_import_warns_of_a_disk_in_a_wrapping(volume, tmp):
+    image = tmp / "in"
+    for kind, name in {"qcow2": "qcow2", "vmdk": "VMDK", "vdi": "VDI", "vpc": "VHD"}.items():
+        run("qemu-img", "create", "-f", kind, image, "1M")
+        said = warnings_about(volume, image)
+        assert f"is a {name} image" in said and "qemu-img convert -O raw" in said
+    for module, program in ((lzma, "xzcat"), (gzip, "zcat")):
+        image.write_bytes(module.compress(bytes(4096)))
+        assert f" {program} FILE | nbdcrypt import {volume.path} " in warnings_about(volume, image)
+
+
+def test_import_starts_where_its_input_stands(volume, tmp):
+    run(tool("mkfs.ext4"), "-b1024", "-Eoffset=4096", sparse(tmp / "in", 5 * MIB), "4M")
+    script = '{ dd bs=4096 count=1 of=/dev/null && "$@"; } <"$0"'
+    command = (NBDCRYPT, "import", *volume.arguments, "--from", "-", "--force")
+    assert "1024-byte blocks" in run("sh", "-c", script, tmp / "in", *command).err
+    assert volume.read().startswith((tmp / "in").read_bytes()[4096:])
+
+
+def test_import_never_waits_for_the_rest_of_a_pipe_that_it_refuses(volume):
+    command = (NBDCRYPT, "import", *volume.arguments, "--from", "-")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
+        process.stdin.write(DATA[: 48 * 1024])
+        process.stdin.flush()
+        assert process.wait(60) == 1
+
+
+def test_import_looks_into_a_socket_without_taking_from_it(volume):
+    image = b"QFI\xfb" + DATA[:MIB]
+    command = (NBDCRYPT, "import", *volume.arguments, "--from", "-", "--force")
+    ours, theirs = socket.socketpair()
+    with ours, subprocess.Popen(command, stdin=theirs, stderr=subprocess.PIPE) as process:
+        theirs.close()
+        ours.sendall(image)
+        ours.close()
+        assert b"qcow2" in process.communicate(timeout=60)[1]
+    assert process.returncode == 0 and volume.read().startswith(image)
 
 
 def test_export_never_overwrites_silently(volume, tmp):
