@@ -7,6 +7,7 @@
 #include "base/size.h"
 #include "plugin/backend_store.h"
 #include "plugin/complain.h"
+#include "plugin/request_buffer.h"
 #include "plugin/standalone.h"
 #include "plugin/supervised.h"
 
@@ -92,6 +93,7 @@ static int crypt_after_fork(nbdkit_backend *below)
     backend = below;
     if (!supervised)
         return unlock_alone(&error) < 0 ? complain(&error) : 0;
+    request_buffer_start(); /* the command puts no filter above this one */
     int result = supervised_receive(&spec, &key, &carryover, &error);
     if (result == 0)
         result = open_volume(spec.readonly, &error);
@@ -196,14 +198,18 @@ static int crypt_pread(nbdkit_next *next, void *handle, void *buffer, uint32_t b
                        uint64_t offset, uint32_t flags, int *errnum)
 {
     (void)next, (void)flags;
-    return answer(volume_read(handle, buffer, bytes, offset), errnum);
+    int result = volume_read(handle, buffer, bytes, offset);
+    request_buffer_trim(buffer, bytes, bytes);
+    return answer(result, errnum);
 }
 
 static int crypt_pwrite(nbdkit_next *next, void *handle, const void *buffer, uint32_t bytes,
                         uint64_t offset, uint32_t flags, int *errnum)
 {
     (void)next;
-    return answer(volume_write(handle, buffer, bytes, offset, flags & NBDKIT_FLAG_FUA), errnum);
+    int result = volume_write(handle, buffer, bytes, offset, flags & NBDKIT_FLAG_FUA);
+    request_buffer_trim(buffer, bytes, 0);
+    return answer(result, errnum);
 }
 
 static int crypt_zero(nbdkit_next *next, void *handle, uint32_t bytes, uint64_t offset,

@@ -7,7 +7,8 @@ modules = [
                   c_args: hardening, dependencies: [nbdkit, io_dep],
                   install: true, install_dir: module_dir / 'plugins'),
     shared_module('nbdkit-crypt-filter',
-                  files('backend_store.c', 'crypt_filter.c', 'standalone.c', 'supervised.c'),
+                  files('backend_store.c', 'crypt_filter.c', 'request_buffer.c', 'standalone.c',
+                        'supervised.c'),
                   name_prefix: '', c_args: hardening, dependencies: [nbdkit, io_dep, volume_dep],
                   install: true, install_dir: module_dir / 'filters'),
 ]

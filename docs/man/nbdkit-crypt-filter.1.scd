@@ -28,6 +28,8 @@ for idle clients. On its own, the filter needs this care:
   *--filter=blocksize* after this filter.
 - Of nbdkit's plugins only *nbdkit-uring-plugin*(1) locks its file against a
   second writer.
+- Until a connection ends, each of its threads (*--threads*, 16 by default)
+  keeps a buffer as large as its largest request, which may be 64 MiB.
 
 # EXAMPLES
 

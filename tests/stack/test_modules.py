@@ -1,12 +1,23 @@
-"""The filter and the plugin under nbdkit alone."""
+"""The filter and the plugin under nbdkit alone, and what they do with its memory."""
 
 import random
 import socket
+from pathlib import Path
 
 import nbd
 import pytest
-from stack.helpers import ENGINES, FILTER, PLUGIN, background, nbdkit, sparse, untouched
-from support import MIB, PASSPHRASE, Volume, connect, nbdcrypt, run
+from stack.helpers import (
+    ENGINES,
+    FILTER,
+    PLUGIN,
+    background,
+    child_of,
+    eventually,
+    nbdkit,
+    sparse,
+    untouched,
+)
+from support import KIB, MIB, PASSPHRASE, Volume, connect, nbdcrypt, run
 
 CRYPT = f"--filter={FILTER}"
 
@@ -74,3 +85,43 @@ def test_plaintext_is_not_served_over_tcp(volume, tmp):
     with background(*command, volume.path, key, ready=(tmp / "pid").exists):
         with pytest.raises(nbd.Error, match="handshake"), connect(f"nbd://127.0.0.1:{port}"):
             pass
+
+
+def resident_bytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) * KIB
+
+
+@pytest.mark.unsanitized
+def test_the_memory_of_large_requests_is_given_back(tmp):
+    volume = Volume.format(tmp / "a", size=64 * MIB)
+    data = random.Random(1).randbytes(MIB + 1) * 63
+    with volume.serve() as server:
+        pid = child_of(server.pid)
+        limit = resident_bytes(pid) + 8 * MIB
+        with connect(server.uri) as client:
+            client.pwrite(data, 7)
+            assert resident_bytes(pid) < limit
+            assert client.pread(len(data), 7) == data
+            # Until the worker that sent it has had another turn.
+            eventually(lambda: client.pread(1, 0) and resident_bytes(pid) < limit)
+        for _ in range(2):
+            with connect(server.uri) as client:
+                assert client.pread(16 * MIB, 7) == data[: 16 * MIB]
+            eventually(lambda: resident_bytes(pid) < limit)
+
+
+def test_giving_memory_back_spares_requests_under_way(tmp):
+    volume = Volume.format(tmp / "a", size=24 * MIB)
+    half = 12 * MIB
+    data = random.Random(1).randbytes(half)
+    with volume.connect() as client:
+        client.pwrite(data, 0)
+        reads = []
+        for size in [half, half - 4097, 9 * MIB + 1, 5000, 1] * 3:
+            reads.append((nbd.Buffer(size), size))
+            client.aio_pread(reads[-1][0], 0)
+            client.aio_pwrite(nbd.Buffer.from_bytearray(bytearray(data[:size])), half)
+        while client.aio_in_flight():
+            client.poll(-1)
+        assert all(buffer.to_bytearray() == data[:size] for buffer, size in reads)
+    assert volume.read() == data * 2
