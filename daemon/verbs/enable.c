@@ -1,6 +1,7 @@
 #include "base/fd.h"
 #include "daemon/attach/attach.h"
 #include "daemon/attach/device.h"
+#include "daemon/new_file.h"
 #include "daemon/report.h"
 #include "daemon/service/compose.h"
 #include "daemon/service/generator.h"
@@ -71,22 +72,16 @@ static int rehearse(const struct options *options, char **text, struct error *er
  * a secret, so it is private. */
 static int write_file(const char *name, const char *path, const char *text, struct error *error)
 {
-    char draft[PATH_MAX];
-    snprintf(draft, sizeof draft, "%s/.%s.XXXXXX", settings_directory(), name);
-    auto_close int fd = mkostemp(draft, O_CLOEXEC);
-    if (fd < 0)
-        return error_system(error, errno, "cannot write %s", path);
-    int result = fd_write_all(fd, preamble, strlen(preamble));
-    if (result == 0)
-        result = fd_write_all(fd, text, strlen(text));
-    if (result == 0 && (fsync(fd) < 0 || link(draft, path) < 0))
-        result = -errno;
-    unlink(draft);
-    if (result == 0)
-        result = file_sync_entry(path);
-    if (result == -EEXIST)
-        return refuse_taken(name, path, error);
-    return result < 0 ? error_system(error, result, "cannot write %s", path) : 0;
+    auto_new_file struct new_file file = { 0 };
+    int result = new_file_start(&file, path, false, error);
+    if (result == 0) {
+        result = fd_write_all(file.fd, preamble, strlen(preamble))
+                     ?: fd_write_all(file.fd, text, strlen(text));
+        if (result < 0)
+            return error_system(error, result, "cannot write %s", path);
+        result = new_file_keep(&file, error);
+    }
+    return result == -EEXIST ? refuse_taken(name, path, error) : result;
 }
 
 static int start(const char *name, const char *path, struct error *error)

@@ -123,3 +123,11 @@ def test_a_new_image_cannot_be_its_own_detached_header(tmp):
     command = ("format", "a", "--header", tmp / "a", "--size", "1M", *QUICK_KDF)
     assert "different files" in nbdcrypt(*command, cwd=tmp, input=b"key", status=1).err
     assert not names(tmp)
+
+
+def test_an_interrupted_enable_leaves_no_file(volume, tmp, directory, monkeypatch):
+    monkeypatch.setenv("NBDCRYPT_CONFIG_DIR", str(directory))
+    interrupted(tmp, "write:when=1", "enable", volume.path, "v")
+    assert not names(directory)
+    nbdcrypt("enable", volume.path, "v")
+    assert names(directory) == {"v.conf"}
