@@ -1,6 +1,7 @@
 #include "base/fd.h"
 
 #include "base/cleanup.h"
+#include "base/file_id.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -83,10 +84,7 @@ int file_sync_entry(const char *path)
 
 bool file_is_same(int fd, const char *path)
 {
-    struct stat opened, named;
-    if (!path || fstat(fd, &opened) < 0 || stat(path, &named) < 0)
-        return false;
-    if (S_ISBLK(opened.st_mode) && S_ISBLK(named.st_mode))
-        return opened.st_rdev == named.st_rdev;
-    return opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+    struct stat opened;
+    return path && fstat(fd, &opened) == 0 &&
+           file_id_equal(file_id_of_status(&opened), file_id_of_path(path));
 }

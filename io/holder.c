@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/fd.h"
+#include "base/file_id.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -23,7 +24,7 @@ off_t holder_lock_bytes(void)
 
 static struct flock conflicting_lock(int fd)
 {
-    struct flock lock = { .l_type = F_WRLCK };
+    struct flock lock = { .l_type = F_WRLCK, .l_len = LOCK_BASE_BYTES };
     if (fd < 0 || fcntl(fd, F_OFD_GETLK, &lock) < 0)
         lock = (struct flock){ .l_type = F_UNLCK };
     return lock;
@@ -36,16 +37,6 @@ bool holder_is_reader(const char *path)
     return lock.l_type == F_RDLCK && lock.l_len > LOCK_BASE_BYTES;
 }
 
-static bool is_same(const char *path, const struct stat *wanted)
-{
-    struct stat status;
-    if (stat(path, &status) < 0)
-        return false;
-    if (S_ISBLK(wanted->st_mode))
-        return S_ISBLK(status.st_mode) && status.st_rdev == wanted->st_rdev;
-    return status.st_dev == wanted->st_dev && status.st_ino == wanted->st_ino;
-}
-
 /* Another process that has the file open, preferably with a lock; or 0. */
 static long find_in_proc(const struct stat *wanted)
 {
@@ -55,7 +46,7 @@ static long find_in_proc(const struct stat *wanted)
     for (size_t i = 0; i < links.gl_pathc; i++) {
         const char *link = links.gl_pathv[i];
         long pid = strtol(link + strlen("/proc/"), NULL, 10);
-        if (pid == getpid() || !is_same(link, wanted))
+        if (pid == getpid() || !file_id_equal(file_id_of_path(link), file_id_of_status(wanted)))
             continue;
         char details[1024];
         file_read_text(details, sizeof details, "/proc/%ld/fdinfo%s", pid, strrchr(link, '/'));
@@ -92,14 +83,14 @@ int holder_blame_lock(const char *path, int fd, struct error *error)
 /* Whether the device at path is the wanted one, or one of its partitions. */
 static bool is_on(const char *path, const struct stat *wanted)
 {
-    struct stat status;
     char parent[32], expected[32];
-    if (path[0] != '/' || stat(path, &status) < 0 || !S_ISBLK(status.st_mode))
+    struct file_id id = path[0] == '/' ? file_id_of_cached_path(path) : (struct file_id){ 0 };
+    if (!file_id_is_disk(id))
         return false;
-    file_read_text(parent, sizeof parent, "/sys/dev/block/%u:%u/../dev", major(status.st_rdev),
-                   minor(status.st_rdev));
+    file_read_text(parent, sizeof parent, "/sys/dev/block/%u:%u/../dev", major(id.device),
+                   minor(id.device));
     snprintf(expected, sizeof expected, "%u:%u", major(wanted->st_rdev), minor(wanted->st_rdev));
-    return status.st_rdev == wanted->st_rdev || strcmp(parent, expected) == 0;
+    return id.device == wanted->st_rdev || strcmp(parent, expected) == 0;
 }
 
 int holder_blame_device(const char *path, const struct stat *status, struct error *error)
@@ -129,12 +120,17 @@ int holder_check_loops(const char *path, const struct stat *status, bool writabl
                        struct error *error)
 {
     auto_glob glob_t loops = { 0 };
+    auto_free char *canonical = realpath(path, NULL);
     glob("/sys/block/loop*", GLOB_NOSORT, NULL, &loops);
     for (size_t i = 0; i < loops.gl_pathc; i++) {
         const char *loop = loops.gl_pathv[i];
         char backing[PATH_MAX], readonly[4];
-        if (file_read_text(backing, sizeof backing, "%s/loop/backing_file", loop) <= 0 ||
-            !is_same(backing, status))
+        if (file_read_text(backing, sizeof backing, "%s/loop/backing_file", loop) <= 0)
+            continue;
+        /* Asking the device would wait for its file, too. The kernel's path is canonical. */
+        struct file_id id = file_id_of_cached_path(backing);
+        if (id.device ? !file_id_equal(id, file_id_of_status(status))
+                      : !canonical || strcmp(backing, canonical) != 0)
             continue;
         file_read_text(readonly, sizeof readonly, "%s/ro", loop);
         if (!writable && readonly[0] == '1')
