@@ -1,5 +1,6 @@
 #include "daemon/server.h"
 
+#include "base/size.h"
 #include "base/text.h"
 #include "daemon/listener.h"
 #include "daemon/nbdkit.h"
@@ -11,7 +12,7 @@
 
 #include <fcntl.h>
 #include <libnbd.h>
-#include <poll.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -23,6 +24,7 @@ DEFINE_RELEASE(struct nbd_handle *, nbd_close);
 
 struct server {
     const struct target *target;
+    struct waiter *waiter;
     struct volume_spec spec; /* offsets count in the whole store */
     struct file_store_settings settings;
     char *socket_path;
@@ -51,10 +53,8 @@ static void end_nbdkit(struct server *server)
 
 static bool receive_reply(const struct server *server, struct handover_reply *reply)
 {
-    ssize_t bytes;
-    while ((bytes = recv(server->handover_fd, reply, sizeof *reply, 0)) < 0 && errno == EINTR)
-        ;
-    return bytes == sizeof *reply;
+    return waiter_wait(server->waiter, server->handover_fd, -1) > 0 &&
+           recv(server->handover_fd, reply, sizeof *reply, MSG_DONTWAIT) == sizeof *reply;
 }
 
 static int hand_over(struct server *server, struct error *error)
@@ -85,8 +85,8 @@ static int shake_hands(const struct server *server, struct error *error)
     auto_release(nbd_close) struct nbd_handle *nbd = nbd_create();
     int result = nbd ? nbd_aio_connect_unix(nbd, server->socket_path) : -1;
     /* We keep the socket listening, so a dead nbdkit would leave the client waiting. */
-    struct pollfd death = { .fd = server->handover_fd, .events = POLLIN };
-    while (result >= 0 && nbd_aio_is_connecting(nbd) && poll(&death, 1, 0) == 0)
+    while (result >= 0 && nbd_aio_is_connecting(nbd) &&
+           waiter_wait(server->waiter, server->handover_fd, 0) == 0)
         result = nbd_poll(nbd, 100);
     if (result < 0 || !nbd_aio_is_ready(nbd))
         return error_set(error, ECHILD, "nbdkit does not answer on %s: %s", server->socket_path,
@@ -137,6 +137,7 @@ static int prepare_disk(struct server *server, const struct options *options, st
         report_warning("io_uring is denied or missing here; using pread and pwrite");
     disk_lock_adopt(target->fd);
     server->witness_fd = file_reopen(target->fd, O_RDONLY);
+    disk_lock_mark_served(target->fd, server->witness_fd);
     return 0;
 }
 
@@ -163,13 +164,15 @@ static int listen_at(struct server *server, const char *path, struct error *erro
 }
 
 int server_start(struct server **started, const struct target *target,
-                 const struct options *options, const char *socket_path, struct error *error)
+                 const struct options *options, const char *socket_path, struct waiter *waiter,
+                 struct error *error)
 {
     auto_release(server_free) struct server *server = malloc(sizeof *server);
     if (!server)
         return error_no_memory(error);
     *server = (struct server){
         .target = target,
+        .waiter = waiter,
         .spec = target->spec,
         .listen_fd = -1,
         .carryover_fd = -1,
@@ -194,6 +197,38 @@ static int report_loss(const struct server *server, int errnum, struct error *er
     return error_hint(error, result, "check the disk and its free space, then the filesystem");
 }
 
+/* Owns the two descriptors that it is given, because nobody may be waiting any more. */
+static void *flush_and_tell(void *context)
+{
+    auto_free int *fds = context;
+    auto_close int disk_fd = fds[0], answer_fd = fds[1];
+    int result = fdatasync(disk_fd) < 0 ? -errno : 0;
+    send(answer_fd, &result, sizeof result, MSG_NOSIGNAL);
+    return NULL;
+}
+
+/* On a thread, since it takes as long as the disk does. Returns 0 or a negative errno. */
+static int flush_witness(const struct server *server)
+{
+    int ends[2];
+    auto_free int *fds = malloc(sizeof ends);
+    if (!fds || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
+    auto_close int ours = ends[0];
+    auto_close int theirs = fds[1] = ends[1];
+    auto_close int disk_fd = fds[0] = fcntl(server->witness_fd, F_DUPFD_CLOEXEC, 0);
+    pthread_t thread;
+    int result = disk_fd < 0 ? -errno : -pthread_create(&thread, NULL, flush_and_tell, fds);
+    if (result < 0)
+        return result;
+    pthread_detach(thread);
+    fds = NULL;
+    theirs = disk_fd = -1;
+    if (waiter_wait(server->waiter, ours, -1) < 0)
+        return -ECANCELED;
+    return recv(ours, &result, sizeof result, 0) == sizeof result ? result : -EIO;
+}
+
 int server_restart(struct server *server, struct error *error)
 {
     end_nbdkit(server);
@@ -205,10 +240,10 @@ int server_restart(struct server *server, struct error *error)
         return error_set(error, EIO, "the writes that were under way cannot be accounted for");
     if (server->carryover->flush_error)
         return report_loss(server, server->carryover->flush_error, error);
-    if (fdatasync(server->witness_fd) < 0) {
-        int result = report_loss(server, errno, error);
+    int result = flush_witness(server);
+    if (result < 0) {
         close(take_fd(&server->witness_fd));
-        return result;
+        return report_loss(server, result, error);
     }
     return launch(server, error);
 }
@@ -217,7 +252,7 @@ int server_stop(struct server *server, struct error *error)
 {
     struct handover_reply reply;
     shutdown(server->handover_fd, SHUT_WR);
-    if (poll(&(struct pollfd){ server->handover_fd, POLLIN, 0 }, 1, QUIET_WAIT_MS) == 0)
+    if (waiter_wait(server->waiter, server->handover_fd, QUIET_WAIT_MS) == 0)
         report_note("waiting for %s to take the last writes", server->target->name);
     bool replied = receive_reply(server, &reply);
     end_nbdkit(server);
@@ -246,12 +281,19 @@ const char *server_uri(const struct server *server)
 void server_get_status(const struct server *server, struct server_status *status)
 {
     const struct target *target = server->target;
+    const struct store_traffic *traffic = &server->carryover->traffic;
+    unsigned ended_calls = traffic->ended_calls, flushed_kib = traffic->flushed_kib;
     *status = (struct server_status){
         .size_bytes = server->opened.size_bytes,
         .engine =
             target->fd < 0 ? target->address.words[0] : io_engine_name(server->settings.engine),
         .direct = server->settings.direct,
         .damaged_sectors = server->carryover->damaged_sectors,
+        .write_error = server->carryover->write_error,
+        .flush_error = server->carryover->flush_error,
+        .ended_calls = ended_calls,
+        .awaits_disk = traffic->begun_calls != ended_calls,
+        .unflushed_bytes = (traffic->written_kib - flushed_kib) * KIB,
     };
     memcpy(status->kernel, server->opened.kernel, sizeof status->kernel);
 }

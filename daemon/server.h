@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/target.h"
+#include "daemon/waiter.h"
 
 #include <sys/types.h>
 
@@ -13,14 +14,20 @@ struct server_status {
     const char *engine; /* "io_uring", "pread", "auto" or the remote plugin's name */
     bool direct;
     unsigned damaged_sectors; /* failed checks since the start */
+    int write_error;          /* the errno of the first write that failed, or 0 */
+    int flush_error;          /* the same for flushes, of which none succeeds afterwards */
+    unsigned ended_calls;     /* to the disk; wraps around */
+    bool awaits_disk;         /* some call has not ended */
+    uint64_t unflushed_bytes;
 };
 
 /* Listen on socket_path, which only the owner can reach, and return once a real handshake has
- * succeeded. A dead socket in that place is replaced; anything else is -EBUSY. Borrows target and
- * options until server_free. The child is deaf to the signals that ask a program to stop; if this
- * process dies, it finishes the volume and exits. */
+ * succeeded. A dead socket in that place is replaced; anything else is -EBUSY. Borrows target,
+ * options and waiter, which may be null, until server_free. The child is deaf to the signals that
+ * ask a program to stop; if this process dies, it finishes the volume and exits. */
 int server_start(struct server **started, const struct target *target,
-                 const struct options *options, const char *socket_path, struct error *error);
+                 const struct options *options, const char *socket_path, struct waiter *waiter,
+                 struct error *error);
 
 /* A descriptor that polls readable once nbdkit has died. It changes with server_restart. */
 int server_death_fd(const struct server *server);

@@ -3,14 +3,20 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "daemon/attach/patience.h"
 #include "daemon/header_lock.h"
 #include "daemon/probe.h"
 #include "daemon/remote_store.h"
+#include "daemon/report.h"
 #include "io/file_store.h"
 #include "io/lock.h"
 #include "io/window_store.h"
 
+#include <string.h>
 #include <sys/stat.h>
+
+#define DYING_MS 250 /* from a signal to the end of its process */
+#define FLUSHING_MS (15 * 60 * 1000)
 
 static bool changes_header(enum target_access access)
 {
@@ -33,10 +39,26 @@ static int open_remote(struct target *target, bool writable, struct error *error
     return result < 0 ? error_prefix(error, result, "%s", target->name) : 0;
 }
 
+/* When a command is killed, its nbdkit keeps the lock until it has flushed. */
+static int open_after_orphan(const struct target *target, bool writable, struct error *error)
+{
+    struct patience dying = patience_for(DYING_MS), flushing = patience_for(FLUSHING_MS);
+    for (bool told = false;;) {
+        enum disk_server server = disk_lock_server(target->path);
+        if (server == DISK_SERVER_FINISHING && !told && (told = patience_is_over(&dying)))
+            report_note("waiting for the last server of %s to finish writing", target->name);
+        if (server == DISK_SERVER_NONE ||
+            !patience_pause(server == DISK_SERVER_FINISHING ? &flushing : &dying))
+            return disk_open_locked(target->path, writable, error);
+    }
+}
+
 static int open_local(struct target *target, bool writable, struct error *error)
 {
     bool uses_data = target->access != TARGET_INSPECT && target->access != TARGET_HEADER;
     int fd = (uses_data ? disk_open_locked : disk_open)(target->path, writable, error);
+    if (fd == -EBUSY && uses_data)
+        fd = open_after_orphan(target, writable, error);
     if (fd < 0)
         return fd;
     target->fd = fd;
@@ -88,22 +110,22 @@ static int open_detached_header(struct target *target, const char *path, struct 
     return file_store_new(&target->header, fd, NULL, error);
 }
 
-static int name_target(struct target *target, const struct options *options, struct error *error)
+char *target_name(const char *image, uint32_t partition)
 {
-    char place[32] = "", flag[32] = "", *text;
-    if (options->partition) {
-        snprintf(place, sizeof place, "partition %u of ", options->partition);
-        snprintf(flag, sizeof flag, " --partition %u", options->partition);
-    }
-    if (asprintf(&text, "%s%s", place, target->image) < 0)
-        return error_no_memory(error);
-    target->header_name = target->name = text;
-    if (asprintf(&text, "%s%s%s%s", shell_word(target->image).text, flag,
-                 options->header ? " --header " : "",
-                 options->header ? shell_word(options->header).text : "") < 0)
-        return error_no_memory(error);
-    target->words = text;
-    return 0;
+    char *name;
+    if (!partition)
+        return strdup(image);
+    return asprintf(&name, "partition %u of %s", partition, image) < 0 ? NULL : name;
+}
+
+char *target_words(const char *image, uint32_t partition, const char *header)
+{
+    char flag[32] = "", *words;
+    if (partition)
+        snprintf(flag, sizeof flag, " --partition %u", partition);
+    int length = asprintf(&words, "%s%s%s%s", shell_word(image).text, flag,
+                          header ? " --header " : "", header ? shell_word(header).text : "");
+    return length < 0 ? NULL : words;
 }
 
 int target_open(struct target **opened, const char *image, const struct options *options,
@@ -123,8 +145,12 @@ int target_open(struct target **opened, const char *image, const struct options 
     access = target->access;
     bool writable = access == TARGET_WRITE || access == TARGET_RESHAPE ||
                     (access == TARGET_HEADER && !options->header);
-    int result = name_target(target, options, error);
-    if (result < 0 || (result = probe_resolve(image, &target->path, error)) < 0 ||
+    target->header_name = target->name = target_name(image, options->partition);
+    target->words = target_words(image, options->partition, options->header);
+    if (!target->name || !target->words)
+        return error_no_memory(error);
+    int result = probe_resolve(image, &target->path, error);
+    if (result < 0 ||
         (result = (address_is(image) ? open_remote : open_local)(target, writable, error)) < 0 ||
         (result = target_measure(target, options, error)) < 0 ||
         (options->header && (result = open_detached_header(target, options->header, error)) < 0))

@@ -38,6 +38,10 @@ struct target {
     int header_lock_fd;
 };
 
+/* A target's name and words, to free; NULL without memory. partition may be 0, and header null. */
+char *target_name(const char *image, uint32_t partition);
+char *target_words(const char *image, uint32_t partition, const char *header);
+
 /* Each step needs those before it. image is a path, UUID=, LABEL= or a URI. */
 int target_open(struct target **opened, const char *image, const struct options *options,
                 enum target_access access, struct error *error);

@@ -5,8 +5,14 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <stdint.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+
+/* Two bytes beyond the lock on the data. A server's descriptor locks the first, and the command
+ * that runs the server locks the second through a descriptor that only it has. */
+#define SERVER_BYTE (INT64_MAX - 3)
+#define COMMAND_BYTE (INT64_MAX - 2)
 
 static int refuse_open(const char *path, bool writable, int errnum, struct error *error)
 {
@@ -86,4 +92,26 @@ void disk_lock_adopt(int fd)
     struct flock rest = { .l_type = F_UNLCK, .l_start = ours.l_len };
     if (fcntl(fd, F_OFD_SETLK, &ours) == 0)
         fcntl(fd, F_OFD_SETLK, &rest);
+}
+
+void disk_lock_mark_served(int server_fd, int command_fd)
+{
+    struct flock command = { .l_type = F_RDLCK, .l_start = COMMAND_BYTE, .l_len = 1 };
+    struct flock server = { .l_type = F_RDLCK, .l_start = SERVER_BYTE, .l_len = 1 };
+    if (fcntl(command_fd, F_OFD_SETLK, &command) == 0)
+        fcntl(server_fd, F_OFD_SETLK, &server);
+}
+
+static bool is_locked_at(int fd, off_t offset)
+{
+    struct flock lock = { .l_type = F_WRLCK, .l_start = offset, .l_len = 1 };
+    return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+enum disk_server disk_lock_server(const char *path)
+{
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (!is_locked_at(fd, SERVER_BYTE))
+        return DISK_SERVER_NONE;
+    return is_locked_at(fd, COMMAND_BYTE) ? DISK_SERVER_RUNNING : DISK_SERVER_FINISHING;
 }

@@ -14,3 +14,14 @@ int disk_open_locked(const char *path, bool writable, struct error *error);
 
 /* After a fork: have the lock name this process as its holder. */
 void disk_lock_adopt(int fd);
+
+/* After that: show that server_fd goes to a server, which finishes and lets go of it once
+ * command_fd, another open file description of the same file, is closed. */
+void disk_lock_mark_served(int server_fd, int command_fd);
+
+enum disk_server {
+    DISK_SERVER_NONE,
+    DISK_SERVER_RUNNING,
+    DISK_SERVER_FINISHING, /* its command has died */
+};
+enum disk_server disk_lock_server(const char *path);

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/size.h"
+#include "daemon/attach/footprint.h"
 #include "daemon/attach/leftovers.h"
 #include "daemon/attach/mount.h"
 #include "daemon/attach/mount_point.h"
@@ -23,9 +24,9 @@ struct attachment {
     struct record record;
     struct pipeline pipeline;
     struct supervisor supervisor;
-    struct helper fuse2fs;
     enum wish closing; /* what the running close job is to do */
     bool dead;         /* and whether the pipeline had broken when it began */
+    bool regardless;   /* and whether it must succeed */
 };
 
 /* A dead volume gives way to a new one with its name or mount point: most often it is the same
@@ -97,7 +98,7 @@ static int mount_job(void *context, struct error *error)
         .removable = attachment->pipeline.disk.removable,
         .owner = owner_choose(&attachment->pipeline.options),
     };
-    return mount_filesystem(&attachment->record, &request, &attachment->fuse2fs, error);
+    return mount_filesystem(&attachment->record, &request, &attachment->pipeline.fuse2fs, error);
 }
 
 static int ready_job(void *context, struct error *error)
@@ -139,7 +140,7 @@ static int await_fuse2fs(struct helper *fuse2fs, bool in_use, bool force, struct
         error_set(error, EBUSY, "fuse2fs is still writing, or mounted somewhere out of sight");
         return error_hint(error, -EBUSY, "try again in a while");
     }
-    kill(fuse2fs->pid, SIGTERM);
+    helper_signal(fuse2fs, SIGTERM);
     helper_wait(fuse2fs, -1, error); /* it takes being interrupted for a failure */
     return 0;
 }
@@ -157,18 +158,19 @@ static void merge(int *result, struct error *error, int next, const struct error
 static int take_out_of_use(struct attachment *attachment, bool force, struct error *error)
 {
     const struct record *record = &attachment->record;
-    unsigned flags = (force ? UNMOUNT_FORCE : 0) | (attachment->dead ? UNMOUNT_DEAD : 0);
+    unsigned flags = (force ? UNMOUNT_FORCE : 0) | (attachment->dead ? UNMOUNT_DEAD : 0) |
+                     (attachment->regardless ? UNMOUNT_REGARDLESS : 0);
     int forced = unmount_all(record, flags, error);
-    if (forced == -EBUSY && !force)
-        return forced;
+    if (forced == -ETXTBSY || (forced == -EBUSY && !force))
+        return -EBUSY;
     if (forced > 0 && !attachment->dead)
         report_warning("%s was still in use: its users have been cut off", record->name);
 
     struct error next_error;
     int result = forced == -EBUSY ? -EIO : MIN(forced, 0);
-    int next = await_fuse2fs(&attachment->fuse2fs, forced != 0, force, &next_error);
+    int next = await_fuse2fs(&attachment->pipeline.fuse2fs, forced != 0, force, &next_error);
     if (next == 0 && !force)
-        next = unmount_check_device(record, &next_error);
+        next = unmount_check_users(record, false, &next_error);
     if (next == -EBUSY) {
         if (result < 0)
             error_prefix(&next_error, next, "%s", error->message);
@@ -199,6 +201,7 @@ static int run_close_job(struct attachment *attachment, struct error *error)
 {
     attachment->dead = attachment->pipeline.broken;
     attachment->closing = attachment->dead ? WISH_FORCE : attachment->supervisor.wish;
+    attachment->regardless = attachment->supervisor.stopping;
     return supervisor_run(&attachment->supervisor, close_job, attachment, error);
 }
 
@@ -213,7 +216,8 @@ static int serve(struct attachment *attachment, struct error *error)
         int result = run_close_job(attachment, error);
         if (result != -EBUSY)
             return result;
-        if (supervisor->wish == WISH_CLOSE) {
+        if (supervisor->wish == attachment->closing && !supervisor->stopping &&
+            !attachment->pipeline.broken) {
             supervisor_answer(supervisor, result, error, false);
             supervisor->wish = WISH_NONE;
         }
@@ -228,7 +232,8 @@ static int supervise(struct attachment *attachment, const struct target *target,
     struct record *record = &attachment->record;
     struct error next_error;
 
-    int result = pipeline_start(pipeline, record, target, options, route, error);
+    int result =
+        pipeline_start(pipeline, record, target, options, route, &supervisor->waiter, error);
     bool started = result == 0;
     if (started)
         result = bring_up(attachment, error);
@@ -242,26 +247,28 @@ static int supervise(struct attachment *attachment, const struct target *target,
                 supervisor->wish < WISH_STOP;
     if (pipeline->broken && !keep)
         run_close_job(attachment, &next_error);
-    /* Whatever else went wrong after the pipeline broke only follows from that. */
-    if (pipeline->broken)
+    int stopped = pipeline_stop(pipeline, &next_error);
+    /* Whatever else went wrong only follows from these. */
+    if (pipeline->broken || pipeline->lost_writes)
         result = 0;
-    merge(&result, error, pipeline_stop(pipeline, &next_error), &next_error);
+    merge(&result, error, stopped, &next_error);
 
     if (keep) {
         unmount_nbdfuse(record);
         record_save(record, &next_error);
-        attachment->fuse2fs.pid = 0; /* it keeps the dead mount in place, and exits with it */
+        attachment->pipeline.fuse2fs.pid =
+            0; /* it keeps the dead mount in place, and exits with it */
     } else {
         leftovers_remove(record);
     }
-    helper_release(&attachment->fuse2fs);
+    helper_release(&attachment->pipeline.fuse2fs);
     return result;
 }
 
 int attach_run(const struct target *target, const struct options *options,
                const struct attach_request *request, struct error *error)
 {
-    struct attachment attachment = { .request = request, .fuse2fs = HELPER_NONE };
+    struct attachment attachment = { .request = request };
     struct record *record = &attachment.record;
     enum route route = ROUTE_KERNEL;
     int result = plan(record, &route, options, request, error);
@@ -271,9 +278,13 @@ int attach_run(const struct target *target, const struct options *options,
     if (lock_fd < 0)
         return lock_fd;
     record->pid = getpid();
+    record->background = request->keep_failed;
+    record->mount_namespace = footprint_namespace();
 
     join_writeback_path();
     result = supervisor_init(&attachment.supervisor, &attachment.pipeline, record, error);
+    if (result == 0 && request->mount_point)
+        result = registry_reserve_mount_point(record, error);
     if (result == 0)
         result = supervise(&attachment, target, options, route, error);
     else

@@ -2,7 +2,10 @@
 
 #include "base/fd.h"
 #include "daemon/attach/attach.h"
+#include "daemon/attach/backing.h"
+#include "daemon/attach/closing.h"
 #include "daemon/attach/control.h"
+#include "daemon/attach/footprint.h"
 #include "daemon/attach/log_relay.h"
 #include "daemon/attach/mount_point.h"
 #include "daemon/attach/registry.h"
@@ -121,20 +124,29 @@ static int fork_supervisor(const char *image, const struct options *options,
                      : await_outcome(read_fd, child, error);
 }
 
-/* The lock on the image would refuse it too, but could only name a process. */
-static int refuse_second_use(const struct registry *registry, const char *image,
-                             const struct options *options, struct error *error)
+/* The lock on the image would refuse a second use too, but could only name a process. A volume that
+ * was mounted and has been unmounted gives way to a new mount, which takes over its name;
+ * then this returns 1. */
+static int check_second_use(struct record *other, bool mounting, bool readonly, const char *image,
+                            struct error *error)
 {
-    for (size_t i = 0; i < registry->count; i++) {
-        const struct record *other = &registry->records[i];
-        if (!other->supervised || (other->readonly && options->readonly) ||
-            !registry_has_backing(other, image))
-            continue;
-        error_set(error, EBUSY, "%s is already open as %s%s%s", image, other->name,
-                  other->mount_point[0] ? ", on " : "", other->mount_point);
-        return error_hint(error, -EBUSY, "to start again, run: nbdcrypt close %s", other->name);
+    auto_footprint struct footprint footprint = { 0 };
+    int result = footprint_read(&footprint, other, error);
+    if (result < 0)
+        return result;
+    const char *place = footprint.mount_count ? mnt_fs_get_target(footprint.mounts[0]) : NULL;
+    if (mounting && !place && other->background && other->ready && other->mount_point[0]) {
+        report_note("%s was unmounted and still open; closing it first", other->name);
+        return closing_run(other, false, error) ?: 1;
     }
-    return 0;
+    if (other->readonly && readonly)
+        return 0;
+    error_set(error, EBUSY, "%s is already open as %s%s%s", image, other->name,
+              place ? ", on " : "", place ?: "");
+    if (mounting && !place && other->node[0])
+        return error_hint(error, -EBUSY, "mount %s with mount(8), or first run: nbdcrypt close %s",
+                          other->device, other->name);
+    return error_hint(error, -EBUSY, "to start again, run: nbdcrypt close %s", other->name);
 }
 
 /* "disk", or "disk-2" if another volume has that name. */
@@ -156,9 +168,13 @@ int background_attach(struct record *record, const char *image, const char *name
     char invented[ATTACH_NAME_MAX + 1], directory[PATH_MAX];
     struct registry registry = { 0 };
     int result = registry_read(&registry, error);
-    if (result == 0)
-        result = refuse_second_use(&registry, image, options, error);
     invent_name(invented, &registry, image);
+    for (size_t i = 0; result == 0 && i < registry.count; i++) {
+        struct record *other = &registry.records[i];
+        if (other->supervised && backing_is(other, image) &&
+            (result = check_second_use(other, mount_point, options->readonly, image, error)) > 0)
+            RECORD_SET(invented, other->name);
+    }
     registry_release(&registry);
     if (result < 0)
         return result;

@@ -1,15 +1,17 @@
 #include "daemon/attach/control.h"
 
 #include "base/cleanup.h"
+#include "daemon/report.h"
+#include "daemon/waiter.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #define REQUEST_PATIENCE_MS 1000
-#define REFRESH_PATIENCE_MS 2000
+#define REFRESH_PATIENCE_MS 10000
+#define QUIET_WAIT_MS 10000
 
 static int control_socket(const struct record *record, struct sockaddr_un *address)
 {
@@ -23,8 +25,7 @@ static int control_socket(const struct record *record, struct sockaddr_un *addre
 /* Returns the size of the message; 0 at the end, -1 on an error or after timeout_ms. */
 static ssize_t receive(int fd, void *message, size_t bytes, int timeout_ms)
 {
-    struct pollfd readable = { .fd = fd, .events = POLLIN };
-    if (TEMP_FAILURE_RETRY(poll(&readable, 1, timeout_ms)) <= 0)
+    if (waiter_wait(NULL, fd, timeout_ms) == 0)
         return -1;
     return recv(fd, message, bytes, MSG_DONTWAIT);
 }
@@ -69,18 +70,23 @@ static int send_request(const struct record *record, char request)
     return take_fd(&fd);
 }
 
-void control_refresh(struct record *record)
+int control_refresh(struct record *record)
 {
     auto_close int fd = send_request(record, CONTROL_REFRESH);
-    struct outcome outcome;
-    if (fd >= 0 && receive(fd, &outcome, sizeof(outcome), REFRESH_PATIENCE_MS) > 0)
-        record_load(record);
+    if (fd < 0) /* it is starting or ending */
+        return 0;
+    if (waiter_wait(NULL, fd, REFRESH_PATIENCE_MS) == 0)
+        return -ETIMEDOUT;
+    record_load(record);
+    return 0;
 }
 
 int control_close(const struct record *record, bool force, struct error *error)
 {
     auto_close int fd = send_request(record, force ? CONTROL_FORCE : CONTROL_CLOSE);
     struct outcome outcome;
+    if (fd >= 0 && waiter_wait(NULL, fd, QUIET_WAIT_MS) == 0)
+        report_note("waiting for %s to take the last writes", record->name);
     if (fd < 0 || receive(fd, &outcome, sizeof(outcome), -1) != sizeof(outcome))
         return error_set(error, ESRCH, "the supervisor of %s does not answer", record->name);
     *error = outcome.error;

@@ -22,8 +22,8 @@ int control_listen(const struct record *record, struct error *error);
 int control_accept(int listener_fd, enum control_request *request);
 void control_answer(int fd, int result, const struct error *error);
 
-/* Have the supervisor update the record, and read it again. One that is busy is not waited for. */
-void control_refresh(struct record *record);
+/* Have the supervisor update the record, and read it again. Returns 0 or -ETIMEDOUT. */
+int control_refresh(struct record *record);
 
 /* Have the supervisor close the volume, and wait until it has exited. Returns its result, or
  * -ESRCH if it went without an answer. */

@@ -109,7 +109,7 @@ int device_attach_loop(struct record *record, const char *path, struct error *er
     return 0;
 }
 
-struct device_activity device_activity(const struct record *record)
+struct device_activity device_activity_parse(const char *stat_text)
 {
     /* The columns are in the kernel's Documentation/block/stat.rst. */
     enum {
@@ -119,12 +119,18 @@ struct device_activity device_activity(const struct record *record)
         COLUMNS
     };
     uint64_t columns[COLUMNS] = { 0 };
-    char text[512], *next = text;
-    if (record->node[0] &&
-        file_read_text(text, sizeof(text), "/sys/block/%s/stat", record->node) > 0)
-        for (size_t i = 0; i < COLUMNS; i++)
-            columns[i] = strtoull(next, &next, 10);
+    char *next = (char *)stat_text;
+    for (size_t i = 0; i < COLUMNS; i++)
+        columns[i] = strtoull(next, &next, 10);
     return (struct device_activity){ columns[READS] + columns[WRITES], columns[IN_FLIGHT] };
+}
+
+struct device_activity device_activity(const struct record *record)
+{
+    char text[512] = "";
+    if (record->node[0])
+        file_read_text(text, sizeof(text), "/sys/block/%s/stat", record->node);
+    return device_activity_parse(text);
 }
 
 static void clear_loop(const struct record *record)

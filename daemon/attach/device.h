@@ -22,5 +22,8 @@ struct device_activity {
 };
 struct device_activity device_activity(const struct record *record);
 
+/* The same for any block device, from the text of its "stat" in sysfs. */
+struct device_activity device_activity_parse(const char *stat_text);
+
 /* Take its name away and let go of it, flushing nothing. It is free once nobody has it open. */
 void device_detach(const struct record *record);

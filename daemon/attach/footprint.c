@@ -51,7 +51,10 @@ static bool is_mount_of(const struct footprint *footprint, const struct record *
 
 int footprint_read(struct footprint *footprint, const struct record *record, struct error *error)
 {
-    *footprint = (struct footprint){ .table = mnt_new_table_from_file(MOUNT_TABLE) };
+    *footprint = (struct footprint){
+        .table = mnt_new_table_from_file(MOUNT_TABLE),
+        .supervisor = record->supervised ? record->pid : 0,
+    };
     auto_release(mnt_free_iter) struct libmnt_iter *walk = mnt_new_iter(MNT_ITER_FORWARD);
     if (!footprint->table || !walk)
         return error_set(error, EIO, "cannot read " MOUNT_TABLE);
@@ -131,4 +134,9 @@ bool footprint_is_mount_point(const char *path)
 {
     auto_release(mnt_unref_table) struct libmnt_table *table = mnt_new_table_from_file(MOUNT_TABLE);
     return table && mnt_table_find_target(table, path, MNT_ITER_BACKWARD);
+}
+
+uint64_t footprint_namespace(void)
+{
+    return file_id_of_path("/proc/self/ns/mnt").inode;
 }

@@ -17,6 +17,7 @@ struct footprint {
     struct libmnt_fs *nbdfuse; /* the mount that holds the plaintext as a file, or null */
     dev_t devices[FOOTPRINT_MAX_DEVICES];
     size_t device_count;
+    pid_t supervisor; /* 0 if it has none */
 };
 
 /* Release the footprint whatever the result. Never touches the volume, which may be dead. */
@@ -39,3 +40,6 @@ int footprint_open_mount(struct libmnt_fs *mount);
 
 /* Whether anything is mounted on this canonical path. */
 bool footprint_is_mount_point(const char *path);
+
+/* A number that tells the caller's mount namespace from others. */
+uint64_t footprint_namespace(void);

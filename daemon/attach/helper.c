@@ -9,8 +9,8 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
-#define OUTPUT_BYTES 4096
 #define MESSAGE_BYTES 600
 
 static int start(struct helper *helper, struct process_request request, struct error *error)
@@ -18,19 +18,27 @@ static int start(struct helper *helper, struct process_request request, struct e
     *helper = (struct helper){ .program = request.argv[0] };
     /* Unlike a pipe this never blocks the writer, and the seal bounds it. */
     int fd = helper->output_fd = memfd_create("output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0 || ftruncate(fd, OUTPUT_BYTES) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) < 0)
+    if (fd < 0 || ftruncate(fd, HELPER_OUTPUT_BYTES) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) < 0)
         return error_system(error, errno, "cannot start %s", helper->program);
     const int fds[] = { -1, fd, fd };
     request.fds = fds;
     request.fd_count = 3;
-    return process_start(&helper->pid, &request, error);
+    pid_t pid = 0;
+    int result = process_start(&pid, &request, error);
+    helper->pid = pid;
+    return result;
+}
+
+static void read_output(const struct helper *helper, char output[HELPER_OUTPUT_BYTES + 1])
+{
+    ssize_t count = pread(helper->output_fd, output, HELPER_OUTPUT_BYTES, 0);
+    output[count > 0 ? count : 0] = '\0';
 }
 
 static int describe_failure(const struct helper *helper, int status, struct error *error)
 {
-    char output[OUTPUT_BYTES + 1] = "";
-    if (pread(helper->output_fd, output, OUTPUT_BYTES, 0) < 0)
-        output[0] = '\0';
+    char output[HELPER_OUTPUT_BYTES + 1];
+    read_output(helper, output);
     size_t length = strlen(output);
     while (length > 0 && strchr(" .\n", output[length - 1]))
         output[--length] = '\0';
@@ -56,7 +64,7 @@ int helper_wait(struct helper *helper, int timeout_ms, struct error *error)
     return status == 0 ? 0 : describe_failure(helper, status, error);
 }
 
-int helper_run_tolerating(const char *const *argv, int worst_status, struct error *error)
+static int run(const char *const *argv, int worst_status, char *output, struct error *error)
 {
     __attribute__((cleanup(helper_release))) struct helper helper = HELPER_NONE;
     int result = start(&helper, (struct process_request){ .argv = argv }, error);
@@ -64,13 +72,25 @@ int helper_run_tolerating(const char *const *argv, int worst_status, struct erro
         return result;
     int status = process_wait(helper.pid, -1);
     helper.pid = 0;
+    if (output)
+        read_output(&helper, output);
     return status >= 0 && status <= worst_status ? status
                                                  : describe_failure(&helper, status, error);
 }
 
 int helper_run(const char *const *argv, struct error *error)
 {
-    return helper_run_tolerating(argv, 0, error);
+    return run(argv, 0, NULL, error);
+}
+
+int helper_run_tolerating(const char *const *argv, int worst_status, struct error *error)
+{
+    return run(argv, worst_status, NULL, error);
+}
+
+int helper_read(const char *const *argv, char output[HELPER_OUTPUT_BYTES + 1], struct error *error)
+{
+    return run(argv, 0, output, error);
 }
 
 int helper_mount(struct helper *helper, const char *const *argv, const char *directory,
@@ -94,6 +114,21 @@ int helper_mount(struct helper *helper, const char *const *argv, const char *dir
             return result < 0 ? result : describe_failure(helper, 0, error);
     }
     return 0;
+}
+
+bool helper_has_failed(const struct helper *helper)
+{
+    siginfo_t end = { 0 };
+    pid_t pid = helper->pid;
+    return pid > 0 && waitid(P_PID, pid, &end, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+           end.si_pid != 0 && end.si_status != 0;
+}
+
+void helper_signal(const struct helper *helper, int number)
+{
+    pid_t pid = helper->pid;
+    if (pid > 0)
+        kill(pid, number);
 }
 
 void helper_release(struct helper *helper)

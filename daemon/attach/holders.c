@@ -61,6 +61,16 @@ static bool has_mapped(const struct footprint *footprint, pid_t pid)
     return false;
 }
 
+static bool is_staff(const struct footprint *footprint, pid_t pid)
+{
+    char status[512];
+    file_read_text(status, sizeof(status), "/proc/%d/status", pid);
+    const char *parent = strstr(status, "\nPPid:");
+    return footprint->supervisor && parent &&
+           (pid == footprint->supervisor ||
+            strtol(parent + strlen("\nPPid:"), NULL, 10) == footprint->supervisor);
+}
+
 void holders_visit(const struct footprint *footprint, void (*visit)(void *context, pid_t pid),
                    void *context)
 {
@@ -69,7 +79,8 @@ void holders_visit(const struct footprint *footprint, void (*visit)(void *contex
         uint64_t number;
         if (number_parse(entry->d_name, INT_MAX, &number) < 0 || (pid_t)number == getpid())
             continue;
-        if (has_open(footprint, number) || has_mapped(footprint, number))
+        if ((has_open(footprint, number) || has_mapped(footprint, number)) &&
+            !is_staff(footprint, number))
             visit(context, number);
     }
 }

@@ -3,8 +3,8 @@
 
 #include "daemon/attach/footprint.h"
 
-/* Call visit for each process but the caller that has the device or one of its files open or
- * mapped, or that works in one of its directories. */
+/* Call visit for each process that has the device or one of its files open or mapped, or that
+ * works in one of its directories; but not for the caller, the supervisor or its children. */
 void holders_visit(const struct footprint *footprint, void (*visit)(void *context, pid_t pid),
                    void *context);
 

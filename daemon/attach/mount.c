@@ -2,7 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/size.h"
-#include "base/text.h"
+#include "daemon/attach/fuse2fs.h"
 #include "daemon/attach/route.h"
 #include "daemon/report.h"
 
@@ -18,6 +18,7 @@ DEFINE_RELEASE(blkid_probe, blkid_free_probe);
 struct contents {
     char type[32];
     bool is_ext;
+    uint64_t block_bytes; /* the largest sector that it can be mounted on; 0 if unknown */
 };
 
 static int hint_to_open(const struct record *record, int result, const char *next,
@@ -25,7 +26,7 @@ static int hint_to_open(const struct record *record, int result, const char *nex
 {
     return error_hint(error, result,
                       "run: %snbdcrypt open %s; then, on the path that it prints, %s",
-                      geteuid() == 0 ? "sudo " : "", shell_word(record->backing).text, next);
+                      geteuid() == 0 ? "sudo " : "", record->words, next);
 }
 
 static int inspect(const struct record *record, struct contents *contents, struct error *error)
@@ -37,13 +38,15 @@ static int inspect(const struct record *record, struct contents *contents, struc
     blkid_probe_set_superblocks_flags(probe, BLKID_SUBLKS_TYPE | BLKID_SUBLKS_USAGE);
     blkid_probe_enable_partitions(probe, true);
     /* The first signature wins: unwritten sectors are noise, and may happen to resemble others. */
-    const char *type = NULL, *usage = "";
+    const char *type = NULL, *usage = "", *block = "";
     if (blkid_do_fullprobe(probe) < 0) {
-        error_set(error, EIO, "cannot read the filesystem in %s", record->backing);
-        return error_hint(error, -EIO, "run: nbdcrypt verify %s", shell_word(record->backing).text);
+        error_set(error, EIO, "cannot read the filesystem in %s", record->title);
+        return error_hint(error, -EIO, "run: nbdcrypt verify %s", record->words);
     }
     blkid_probe_lookup_value(probe, "TYPE", &type, NULL);
     blkid_probe_lookup_value(probe, "USAGE", &usage, NULL);
+    blkid_probe_lookup_value(probe, "BLOCK_SIZE", &block, NULL);
+    number_parse(block, UINT32_MAX, &contents->block_bytes);
 
     if (type && strcmp(usage, "filesystem") == 0) {
         RECORD_SET(contents->type, type);
@@ -51,12 +54,12 @@ static int inspect(const struct record *record, struct contents *contents, struc
         return 0;
     }
     if (type || blkid_probe_has_value(probe, "PTTYPE")) {
-        error_set(error, EMEDIUMTYPE, "%s holds %s, which is not a filesystem", record->backing,
+        error_set(error, EMEDIUMTYPE, "%s holds %s, which is not a filesystem", record->title,
                   type ? type : "a partition table");
         return hint_to_open(record, -EMEDIUMTYPE, "run the tools for that", error);
     }
     error_set(error, EMEDIUMTYPE, "%s opens, but holds no filesystem that can be recognised",
-              record->backing);
+              record->title);
     return hint_to_open(record, -EMEDIUMTYPE,
                         "run e2fsck if it had a filesystem, or mkfs.ext4 -b 4096 if it is new",
                         error);
@@ -66,9 +69,28 @@ static int inspect(const struct record *record, struct contents *contents, struc
 static int blame_filesystem(const struct record *record, const char *options,
                             const struct contents *contents, struct error *error)
 {
-    error_prefix(error, 0, "%s opens, but its %s filesystem %s", record->backing, contents->type,
+    error_prefix(error, 0, "%s opens, but its %s filesystem %s", record->title, contents->type,
                  options ? "is damaged or refuses these --options" : "is damaged");
     return hint_to_open(record, -EUCLEAN, contents->is_ext ? "run e2fsck -f" : "run fsck", error);
+}
+
+static int blame_sector_size(const struct record *record, const struct contents *contents,
+                             struct error *error)
+{
+    error_set(error, ENOTSUP,
+              "%s holds %s with a block size of %ju bytes, which the kernel cannot mount on the "
+              "volume's sector size of %ju",
+              record->title, contents->type, (uintmax_t)contents->block_bytes,
+              (uintmax_t)record->sector_bytes);
+    return error_hint(error, -ENOTSUP,
+                      "%sexport it, and import that into a volume made with --sector-size 512",
+                      contents->is_ext ? "mount it with --route fuse; or " : "");
+}
+
+static void warn_of_unreplayed_journal(void)
+{
+    report_warning("the filesystem was not closed properly, and --readonly forbids replaying "
+                   "its journal: the latest changes may be missing");
 }
 
 static bool has_no_owners(const char *type)
@@ -120,12 +142,13 @@ static int mount_in_kernel(const struct record *record, const struct mount_reque
     int result = call_mount(record, request, contents->type, ours, error);
     if (result == -EROFS && record->readonly &&
         (result = call_mount(record, request, contents->type, ",norecovery", error)) == 0)
-        report_warning("the filesystem was not closed properly, and --readonly forbids replaying "
-                       "its journal: the latest changes may be missing");
+        warn_of_unreplayed_journal();
 
+    if (result < 0 && contents->block_bytes > 0 && contents->block_bytes < record->sector_bytes)
+        return blame_sector_size(record, contents, error);
     if (result == -EINVAL || result == -EUCLEAN || result == -EBADMSG || result == -EIO)
         return blame_filesystem(record, request->options, contents, error);
-    return result < 0 ? error_prefix(error, result, "cannot mount %s", record->backing) : 0;
+    return result < 0 ? error_prefix(error, result, "cannot mount %s", record->title) : 0;
 }
 
 /* fuse2fs keeps no journal, and would write to a filesystem that a crash has left inconsistent. So
@@ -148,12 +171,14 @@ static int mount_with_fuse2fs(const struct record *record, const struct mount_re
 {
     if (!contents->is_ext) {
         error_set(error, ENOTSUP, "%s holds %s, and the fuse route mounts only ext2, ext3 and ext4",
-                  record->backing, contents->type);
+                  record->title, contents->type);
         return error_hint(error, -ENOTSUP, "use sudo, and no --route");
     }
     int result = record->readonly ? 0 : preen(record, contents, error);
     if (result < 0)
         return result;
+    if (fuse2fs_check_features(record) && record->readonly)
+        warn_of_unreplayed_journal();
 
     /* Root's mount is for everyone, by the files' permissions. A user's is for that user alone, who
      * has the key to all of it. */

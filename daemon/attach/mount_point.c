@@ -12,13 +12,16 @@
 
 int mount_point_resolve(char resolved[PATH_MAX], const char *path)
 {
-    if (realpath(path, resolved))
-        return 0;
     if (!path[0])
         return -ENOENT;
     auto_free char *for_parent = strdup(path), *for_last = strdup(path);
     if (!for_parent || !for_last)
         return -ENOMEM;
+    /* For a final slash, realpath would ask the mounted filesystem. */
+    for (char *last = strchr(for_last, '\0') - 1; last > for_last && *last == '/'; last--)
+        *last = '\0';
+    if (realpath(for_last, resolved))
+        return 0;
 
     char parent[PATH_MAX];
     if (!realpath(dirname(for_parent), parent))

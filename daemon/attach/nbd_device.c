@@ -39,6 +39,7 @@ struct nbd_device {
     unsigned connections;
     unsigned lost_connections;
     struct nl_sock *events;
+    struct waiter *waiter;
 };
 
 /* Sockets that have finished their handshake, and what the server told them. */
@@ -57,23 +58,23 @@ static void links_release(struct links *links)
 #define auto_links __attribute__((cleanup(links_release)))
 
 /* The socket outlives the server, so waiting for a dead one would never end. */
-static bool shake_hands(struct nbd_handle *handle, const char *socket_path, int death_fd)
+static bool shake_hands(struct nbd_handle *handle, const struct nbd_device *device, int death_fd)
 {
     if (nbd_set_request_structured_replies(handle, false) < 0 ||
-        nbd_aio_connect_unix(handle, socket_path) < 0)
+        nbd_aio_connect_unix(handle, device->socket_path) < 0)
         return false;
-    struct pollfd death = { .fd = death_fd, .events = POLLIN };
-    while (nbd_aio_is_connecting(handle) && poll(&death, 1, 0) == 0 && nbd_poll(handle, 100) >= 0)
+    while (nbd_aio_is_connecting(handle) && waiter_wait(device->waiter, death_fd, 0) == 0 &&
+           nbd_poll(handle, 100) >= 0)
         continue;
     return nbd_aio_is_ready(handle);
 }
 
-static int links_add(struct links *links, const char *socket_path, int death_fd,
+static int links_add(struct links *links, const struct nbd_device *device, int death_fd,
                      struct error *error)
 {
     auto_release(nbd_close) struct nbd_handle *handle = nbd_create();
-    if (!handle || !shake_hands(handle, socket_path, death_fd))
-        return error_set(error, ECONNREFUSED, "nbdkit does not answer on %s", socket_path);
+    if (!handle || !shake_hands(handle, device, death_fd))
+        return error_set(error, ECONNREFUSED, "nbdkit does not answer on %s", device->socket_path);
 
     links->size_bytes = nbd_get_size(handle);
     links->flags = NBD_FLAG_HAS_FLAGS | (nbd_is_read_only(handle) > 0 ? NBD_FLAG_READ_ONLY : 0) |
@@ -95,7 +96,7 @@ static int links_open(struct links *links, const struct nbd_device *device, int 
 {
     int result;
     do
-        result = links_add(links, device->socket_path, death_fd, error);
+        result = links_add(links, device, death_fd, error);
     while (result == 0 && links->count < device->connections &&
            (links->flags & NBD_FLAG_CAN_MULTI_CONN));
     return result;
@@ -218,6 +219,7 @@ int nbd_device_connect(struct nbd_device **connected, const struct nbd_device_re
         return error_no_memory(error);
     snprintf(device->backend, sizeof(device->backend), "nbdcrypt:%s", request->name);
     device->connections = request->connections;
+    device->waiter = request->waiter;
 
     auto_links struct links links = { 0 };
     int result = subscribe(device, error);
@@ -274,7 +276,8 @@ void nbd_device_await_loss(struct nbd_device *device)
     struct patience patience = patience_for(LOSS_PATIENCE_MS);
     do
         nbd_device_lost_connection(device);
-    while (device->lost_connections < device->connections && patience_pause(&patience));
+    while (device->lost_connections < device->connections && !patience_is_over(&patience) &&
+           waiter_wait(device->waiter, nbd_device_event_fd(device), LOSS_PATIENCE_MS) > 0);
 }
 
 int nbd_device_reconnect(struct nbd_device *device, int death_fd, struct error *error)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "daemon/waiter.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,7 +17,8 @@ struct nbd_device_request {
     const char *socket_path;
     int death_fd; /* polls readable once the server has died */
     uint32_t sector_bytes;
-    unsigned connections; /* at most; see nbd_device.c before asking for more than one */
+    unsigned connections;  /* at most; see nbd_device.c before asking for more than one */
+    struct waiter *waiter; /* borrowed for the device's life */
 };
 
 bool nbd_driver_is_loaded(void);

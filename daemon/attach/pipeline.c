@@ -1,6 +1,7 @@
 #include "daemon/attach/pipeline.h"
 
 #include "base/size.h"
+#include "daemon/attach/backing.h"
 #include "daemon/attach/device.h"
 #include "daemon/attach/nbd_device.h"
 #include "daemon/attach/patience.h"
@@ -8,13 +9,17 @@
 #include "daemon/server.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 /* A request that brings down every server would otherwise be repeated for ever. */
 #define MAX_FRUITLESS_RESTARTS 20
 #define EXIT_PATIENCE_MS 240000
-#define DISK_REMOVED "its disk was removed"
+#define EXIT_POLL_MS 10
+/* A disk that cannot be watched is taken to write at least this fast. */
+#define BLIND_BYTES_PER_MS 512
+#define MAX_BLIND_MS (15 * 60 * 1000)
 
 /* nbd_device.c says why a disk that may stall gets one connection. */
 static unsigned count_connections(const struct disk *disk)
@@ -32,6 +37,7 @@ static int attach_kernel(struct pipeline *pipeline, const char *socket_path, str
         .death_fd = server_death_fd(pipeline->server),
         .sector_bytes = record->sector_bytes,
         .connections = count_connections(&pipeline->disk),
+        .waiter = pipeline->waiter,
     };
     int result = nbd_device_connect(&pipeline->nbd, &request, error);
     if (result < 0)
@@ -62,10 +68,16 @@ static int attach_nbdfuse(struct pipeline *pipeline, const char *socket_path, en
 }
 
 int pipeline_start(struct pipeline *pipeline, struct record *record, const struct target *target,
-                   const struct options *options, enum route route, struct error *error)
+                   const struct options *options, enum route route, struct waiter *waiter,
+                   struct error *error)
 {
     *pipeline = (struct pipeline){
-        .record = record, .target = *target, .options = *options, .nbdfuse = HELPER_NONE
+        .record = record,
+        .target = *target,
+        .options = *options,
+        .waiter = waiter,
+        .nbdfuse = HELPER_NONE,
+        .fuse2fs = HELPER_NONE,
     };
     disk_inspect(&pipeline->disk, target);
 
@@ -75,8 +87,10 @@ int pipeline_start(struct pipeline *pipeline, struct record *record, const struc
         if (options->allow_discards)
             report_warning("discards stay off: only the kernel route can pass them safely");
         spec->allow_discards = pipeline->options.allow_discards = false;
+        /* fuse2fs goes on after a failed write, and then destroys files that it had not changed. */
+        spec->fail_stop = true;
     }
-    RECORD_SET(record->backing, target->path);
+    backing_describe(record, target, options);
     RECORD_SET(record->cipher, spec->cipher);
     RECORD_SET(record->route, route_name(route));
     record->sector_bytes = spec->sector_bytes;
@@ -87,13 +101,30 @@ int pipeline_start(struct pipeline *pipeline, struct record *record, const struc
     int result = record_save(record, error);
     if (result == 0)
         result = server_start(&pipeline->server, &pipeline->target, &pipeline->options, socket.text,
-                              error);
+                              waiter, error);
     if (result < 0)
         return result;
     result = route == ROUTE_KERNEL ? attach_kernel(pipeline, socket.text, error)
                                    : attach_nbdfuse(pipeline, socket.text, route, error);
     pipeline_describe(pipeline);
     return result < 0 ? result : record_save(record, error);
+}
+
+/* Returns 0, or a failure if the disk has refused a write or a flush. */
+static int check_writes(const struct pipeline *pipeline, struct error *error)
+{
+    struct server_status status;
+    server_get_status(pipeline->server, &status);
+    const char *title = pipeline->record->title;
+    int errnum = status.write_error ?: status.flush_error;
+    if (errnum == ENOSPC || errnum == EDQUOT || errnum == EFBIG) {
+        error_set(error, ENOSPC, "the disk is full under %s, and some writes were lost", title);
+        return error_hint(error, -ENOSPC, "free some space there, and then check the filesystem");
+    }
+    if (errnum == 0)
+        return 0;
+    error_set(error, EIO, "some writes to %s were lost: %s", title, strerror(errnum));
+    return error_hint(error, -EIO, "check the disk and its free space, then the filesystem");
 }
 
 void pipeline_describe(const struct pipeline *pipeline)
@@ -109,6 +140,12 @@ void pipeline_describe(const struct pipeline *pipeline)
     record->direct = status.direct;
     record->failed_checks = status.damaged_sectors;
     record->server_pid = server_pid(pipeline->server);
+
+    struct error error;
+    if (check_writes(pipeline, &error) < 0)
+        RECORD_SET(record->trouble, error.message);
+    else if (record->ready && helper_has_failed(&pipeline->fuse2fs))
+        RECORD_SET(record->trouble, "fuse2fs died");
 }
 
 void pipeline_events(const struct pipeline *pipeline, struct pollfd events[PIPELINE_EVENTS])
@@ -127,7 +164,7 @@ static bool server_has_died(const struct pipeline *pipeline)
 
 static void kill_server(const struct pipeline *pipeline)
 {
-    if (!server_has_died(pipeline) && server_pid(pipeline->server) > 0)
+    if (pipeline->server && !server_has_died(pipeline) && server_pid(pipeline->server) > 0)
         kill(server_pid(pipeline->server), SIGKILL);
 }
 
@@ -145,19 +182,53 @@ static void break_off(struct pipeline *pipeline, const char *reason)
     device_detach(pipeline->record);
 }
 
-void pipeline_abandon(struct pipeline *pipeline, const char *reason)
+static bool server_is_in_state(const struct pipeline *pipeline, int state)
+{
+    siginfo_t found = { 0 };
+    return waitid(P_PID, server_pid(pipeline->server), &found, state | WNOHANG | WNOWAIT) < 0 ||
+           found.si_pid != 0;
+}
+
+struct pipeline_progress pipeline_progress(const struct pipeline *pipeline)
+{
+    struct pipeline_progress progress = { .count = device_activity(pipeline->record).finished };
+    if (!pipeline->server)
+        return progress;
+    struct server_status status;
+    server_get_status(pipeline->server, &status);
+    progress.count += status.ended_calls;
+    /* Others use the disk too, so its work counts only while we wait for it: in a call of the
+     * server's, or in flushing after one that died. */
+    if (server_has_died(pipeline) ||
+        (status.awaits_disk && !server_is_in_state(pipeline, WSTOPPED))) {
+        progress.count += disk_progress(&pipeline->disk);
+        if (pipeline->disk.hidden)
+            progress.blind_ms = MIN(status.unflushed_bytes / BLIND_BYTES_PER_MS, MAX_BLIND_MS);
+    }
+    return progress;
+}
+
+void pipeline_abandon(struct pipeline *pipeline)
 {
     pipeline->abandoned = true;
-    break_off(pipeline, reason);
+    break_off(pipeline, "its disk does not answer");
+    helper_signal(&pipeline->fuse2fs, SIGKILL); /* it may be what has stalled */
+}
+
+void pipeline_tend_disk(struct pipeline *pipeline)
+{
+    if (!disk_is_gone(&pipeline->disk))
+        return;
+    pipeline->abandoned = true;
+    break_off(pipeline, "its disk was removed");
 }
 
 /* A thread that is flushing a slow disk dies only when it has finished. */
 static void await_exit(const struct pipeline *pipeline)
 {
     struct patience patience = patience_for(EXIT_PATIENCE_MS);
-    siginfo_t ended = { 0 };
-    while (waitid(P_PID, server_pid(pipeline->server), &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-           ended.si_pid == 0 && !disk_is_gone(&pipeline->disk) && patience_pause(&patience))
+    while (!server_is_in_state(pipeline, WEXITED) && !patience_is_over(&patience) &&
+           waiter_wait(pipeline->waiter, -1, EXIT_POLL_MS) == 0)
         continue;
 }
 
@@ -167,10 +238,9 @@ static int restart(struct pipeline *pipeline, struct error *error)
     kill_server(pipeline);
     await_exit(pipeline);
     nbd_device_await_loss(pipeline->nbd);
-    if (disk_is_gone(&pipeline->disk)) {
-        pipeline->abandoned = true;
-        return error_set(error, ENODEV, DISK_REMOVED);
-    }
+    pipeline_tend_disk(pipeline);
+    if (pipeline->broken)
+        return 0;
     if (!device_is_ours(record))
         return error_set(error, EIO, "another program disconnected /dev/%s", record->node);
 
@@ -197,12 +267,11 @@ static int restart(struct pipeline *pipeline, struct error *error)
 
 void pipeline_tend(struct pipeline *pipeline)
 {
+    pipeline_tend_disk(pipeline);
     if (!pipeline->server || pipeline->broken)
         return;
     struct error error;
-    if (disk_is_gone(&pipeline->disk)) {
-        pipeline_abandon(pipeline, DISK_REMOVED);
-    } else if (pipeline->nbd) {
+    if (pipeline->nbd) {
         if ((nbd_device_lost_connection(pipeline->nbd) || server_has_died(pipeline)) &&
             restart(pipeline, &error) < 0)
             break_off(pipeline, error.message);
@@ -223,16 +292,20 @@ int pipeline_stop(struct pipeline *pipeline, struct error *error)
 
     if (pipeline->server && !pipeline->abandoned) {
         /* A server that died may have left acknowledged writes for the next one to finish. */
-        if (pipeline->broken || server_has_died(pipeline))
-            result = server_restart(pipeline->server, error);
+        if (pipeline->broken || server_has_died(pipeline)) {
+            await_exit(pipeline);
+            result = pipeline->abandoned ? -ECANCELED : server_restart(pipeline->server, error);
+        }
         if (result == 0)
             result = server_stop(pipeline->server, error);
     }
+    int lost = pipeline->server ? check_writes(pipeline, error) : 0;
+    pipeline->lost_writes = lost < 0;
     server_free(TAKE(pipeline->server));
     disk_release(&pipeline->disk);
 
-    if (!pipeline->broken)
-        return result;
+    if (!pipeline->broken || lost == -ENOSPC)
+        return lost ?: result;
     error_set(error, EIO, "%s has failed: %s", pipeline->record->name, pipeline->record->failure);
     return error_hint(error, -EIO, "what was not yet flushed may be lost");
 }

@@ -20,14 +20,17 @@ static const struct field {
 } fields[] = {
 #define FIELD(kind, name)                                                                          \
     { #name, json_type_##kind, offsetof(struct record, name), sizeof(((struct record *)0)->name) }
-    FIELD(boolean, ready),      FIELD(string, failure),    FIELD(string, backing),
-    FIELD(string, cipher),      FIELD(string, kernel),     FIELD(string, engine),
-    FIELD(int, size_bytes),     FIELD(int, sector_bytes),  FIELD(boolean, readonly),
-    FIELD(boolean, discards),   FIELD(boolean, direct),    FIELD(string, route),
-    FIELD(string, device),      FIELD(string, node),       FIELD(string, identity),
-    FIELD(string, mount_point), FIELD(int, connections),   FIELD(boolean, made_mount_point),
-    FIELD(int, restarts),       FIELD(int, failed_checks), FIELD(int, pid),
-    FIELD(int, server_pid),
+    FIELD(boolean, ready),         FIELD(string, failure),        FIELD(string, backing),
+    FIELD(string, cipher),         FIELD(string, kernel),         FIELD(string, engine),
+    FIELD(int, size_bytes),        FIELD(int, sector_bytes),      FIELD(boolean, readonly),
+    FIELD(boolean, discards),      FIELD(boolean, direct),        FIELD(string, route),
+    FIELD(string, device),         FIELD(string, node),           FIELD(string, identity),
+    FIELD(string, mount_point),    FIELD(int, connections),       FIELD(boolean, made_mount_point),
+    FIELD(int, restarts),          FIELD(int, failed_checks),     FIELD(int, pid),
+    FIELD(int, server_pid),        FIELD(string, trouble),        FIELD(boolean, background),
+    FIELD(int, backing_id.device), FIELD(int, backing_id.inode),  FIELD(string, uuid),
+    FIELD(string, label),          FIELD(string, partition_uuid), FIELD(string, partition_label),
+    FIELD(string, title),          FIELD(string, words),          FIELD(int, mount_namespace),
 #undef FIELD
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/file_id.h"
 #include "daemon/attach/name.h"
 #include "volume/spec.h"
 
@@ -11,15 +12,28 @@
 #define RECORD_DIRECTORY_BYTES 96 /* leaves room for a socket's name in a sockaddr_un */
 
 struct record {
-    /* These three come from the registry, not from the file. */
+    /* These come from the registry and health_check, not from the file. */
     char name[ATTACH_NAME_MAX + 1];
     char directory[RECORD_DIRECTORY_BYTES];
     bool supervised;
+    bool stalled;
 
     bool ready;
     char failure[1024]; /* why the supervisor gave up; empty unless it did */
+    char trouble[1024]; /* why it no longer works as it should, though it is still served */
+    bool background;    /* opened by `open` or `mount`, and not by a service */
 
     char backing[PATH_MAX];
+    /* What else it is known by, so that nobody need ask a disk that may have stalled. */
+    struct file_id backing_id;
+    char uuid[48];
+    char label[160];
+    char partition_uuid[48];
+    char partition_label[160];
+    /* As a target's name and words, but true in any working directory. */
+    char title[PATH_MAX + 32];
+    char words[2048];
+
     char cipher[VOLUME_CIPHER_NAME_BYTES];
     char kernel[32];
     char engine[32];
@@ -41,6 +55,7 @@ struct record {
     uint64_t failed_checks;
     uint64_t pid;
     uint64_t server_pid;
+    uint64_t mount_namespace; /* the supervisor's */
 };
 
 #define RECORD_SET(field, text) snprintf(field, sizeof(field), "%s", text)

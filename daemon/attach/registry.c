@@ -2,12 +2,12 @@
 
 #include "base/cleanup.h"
 #include "base/size.h"
+#include "daemon/attach/backing.h"
 #include "daemon/attach/device.h"
 #include "daemon/attach/footprint.h"
 #include "daemon/attach/mount_point.h"
 #include "daemon/attach/patience.h"
 
-#include <blkid.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -17,6 +17,7 @@
 #include <sys/stat.h>
 
 #define SYSTEM_ROOT "/run/nbdcrypt"
+#define MAX_ROOTS 3
 #define LOCK_PATIENCE_MS 300 /* a reader holds a lock for a moment, to learn that it is free */
 
 static bool is_own_directory(const char *path)
@@ -26,30 +27,36 @@ static bool is_own_directory(const char *path)
            status.st_uid == geteuid();
 }
 
-static void choose_root(char root[PATH_MAX])
+/* Where volumes are listed; new ones go to the first. A user's runtime directory comes and goes
+ * with logging in, so a volume opened from cron may be in any of them. */
+struct roots {
+    char paths[MAX_ROOTS][PATH_MAX];
+    size_t count;
+};
+
+static void list_roots(struct roots *roots)
 {
     char usual[32];
     snprintf(usual, sizeof(usual), "/run/user/%u", geteuid());
     const char *chosen = getenv("NBDCRYPT_RUNTIME_DIR"), *session = getenv("XDG_RUNTIME_DIR");
 
-    if (chosen && chosen[0])
-        snprintf(root, PATH_MAX, "%s", chosen);
-    else if (geteuid() == 0 && is_own_directory("/run"))
-        snprintf(root, PATH_MAX, SYSTEM_ROOT);
-    else if (is_own_directory(session) || is_own_directory(session = usual))
-        snprintf(root, PATH_MAX, "%s/nbdcrypt", session);
-    else
-        snprintf(root, PATH_MAX, "/tmp/nbdcrypt-%u", geteuid());
+    roots->count = 0;
+    if (chosen && chosen[0]) {
+        RECORD_SET(roots->paths[roots->count++], chosen);
+    } else if (geteuid() == 0 && is_own_directory("/run")) {
+        RECORD_SET(roots->paths[roots->count++], SYSTEM_ROOT);
+    } else {
+        if (is_own_directory(session))
+            snprintf(roots->paths[roots->count++], PATH_MAX, "%s/nbdcrypt", session);
+        if (is_own_directory(usual))
+            snprintf(roots->paths[roots->count++], PATH_MAX, "%s/nbdcrypt", usual);
+        snprintf(roots->paths[roots->count++], PATH_MAX, "/tmp/nbdcrypt-%u", geteuid());
+    }
 }
 
 /* The canonical path, as the mount table will spell it. -ENOENT if it is missing. */
-static int find_root(char root[PATH_MAX], bool create, struct error *error)
+static int check_root(char root[PATH_MAX], const char *path, struct error *error)
 {
-    char path[PATH_MAX];
-    choose_root(path);
-    if (create && mkdir(path, 0700) < 0 && errno != EEXIST)
-        return error_system(error, errno, "cannot make %s", path);
-
     struct stat status;
     if (lstat(path, &status) < 0 || !realpath(path, root))
         return error_system(error, errno, "cannot use %s", path);
@@ -74,7 +81,11 @@ static int place(struct record *record, const char *root, const char *name, stru
 int registry_prepare(struct record *record, const char *name, struct error *error)
 {
     char root[PATH_MAX];
-    int result = find_root(root, true, error);
+    struct roots roots;
+    list_roots(&roots);
+    if (mkdir(roots.paths[0], 0700) < 0 && errno != EEXIST)
+        return error_system(error, errno, "cannot make %s", roots.paths[0]);
+    int result = check_root(root, roots.paths[0], error);
     return result < 0 ? result : place(record, root, name, error);
 }
 
@@ -142,26 +153,63 @@ static bool read_entry(struct record *record, const char *root, const char *name
     return fd >= 0 || record->supervised;
 }
 
-int registry_read(struct registry *registry, struct error *error)
+static int read_root(struct registry *registry, const char *root, struct error *error)
 {
-    *registry = (struct registry){ 0 };
-    char root[PATH_MAX];
-    int result = find_root(root, false, error);
-    if (result < 0)
-        return result == -ENOENT ? 0 : result;
-
     auto_free struct dirent **entries = NULL;
     int count = scandir(root, &entries, is_volume_entry, versionsort);
     if (count < 0)
         return error_system(error, errno, "cannot read %s", root);
-    registry->records = calloc(count + 1, sizeof(struct record));
+    struct record *records =
+        reallocarray(registry->records, registry->count + count + 1, sizeof(*records));
+    registry->records = records ?: registry->records;
     for (int i = 0; i < count; i++) {
-        if (registry->records &&
-            read_entry(&registry->records[registry->count], root, entries[i]->d_name))
+        if (records && read_entry(&records[registry->count], root, entries[i]->d_name))
             registry->count++;
         free(entries[i]);
     }
-    return registry->records ? 0 : error_no_memory(error);
+    return records ? 0 : error_no_memory(error);
+}
+
+int registry_read(struct registry *registry, struct error *error)
+{
+    *registry = (struct registry){ 0 };
+    struct roots roots;
+    list_roots(&roots);
+    char root[PATH_MAX], previous[PATH_MAX] = "";
+    for (size_t i = 0; i < roots.count; i++) {
+        int result = check_root(root, roots.paths[i], error);
+        /* Anyone can take a name in /tmp, which matters only if new volumes would go there. */
+        if (result == -ENOENT || (result < 0 && i > 0) || (result == 0 && !strcmp(root, previous)))
+            continue;
+        if (result < 0 || (result = read_root(registry, root, error)) < 0)
+            return result;
+        RECORD_SET(previous, root);
+    }
+    return 0;
+}
+
+/* Until it is ready, a volume has its mount point to itself. After that the mount table tells. */
+static int check_rivals(const struct record *record, struct error *error)
+{
+    auto_registry struct registry registry = { 0 };
+    int result = registry_read(&registry, error);
+    for (size_t i = 0; result == 0 && i < registry.count; i++) {
+        const struct record *other = &registry.records[i];
+        if (!other->supervised || other->ready ||
+            strcmp(other->mount_point, record->mount_point) != 0)
+            continue;
+        error_set(error, EBUSY, "%s is being mounted on %s", other->name, other->mount_point);
+        return error_hint(error, -EBUSY, "choose another directory");
+    }
+    return result ?: mount_point_check(record, error);
+}
+
+int registry_reserve_mount_point(const struct record *record, struct error *error)
+{
+    auto_close int fd = open(record_path(record, "..").text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0)
+        return error_system(error, errno, "cannot lock the list of open volumes");
+    return check_rivals(record, error) ?: record_save(record, error);
 }
 
 void registry_release(struct registry *registry)
@@ -178,54 +226,14 @@ struct record *registry_find(const struct registry *registry, const char *name)
     return NULL;
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    if (stat(a, &first) < 0 || stat(b, &second) < 0)
-        return false;
-    if (S_ISBLK(first.st_mode) && S_ISBLK(second.st_mode))
-        return first.st_rdev == second.st_rdev;
-    return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-/* Whether text is a UUID= or LABEL= that the backing carries. */
-static bool has_tag(const char *backing, const char *text)
-{
-    if (strncmp(text, "UUID=", 5) != 0 && strncmp(text, "LABEL=", 6) != 0)
-        return false;
-    auto_free char *tag = NULL, *wanted = NULL;
-    if (blkid_parse_tag_string(text, &tag, &wanted) < 0)
-        return false;
-    blkid_probe probe = blkid_new_probe_from_filename(backing);
-    if (!probe)
-        return false;
-    const char *value = NULL;
-    bool found = blkid_do_safeprobe(probe) == 0 &&
-                 blkid_probe_lookup_value(probe, tag, &value, NULL) == 0 &&
-                 (tag[0] == 'U' ? strcasecmp : strcmp)(value, wanted) == 0;
-    blkid_free_probe(probe);
-    return found;
-}
-
-bool registry_has_backing(const struct record *record, const char *image)
-{
-    char path[PATH_MAX];
-    if (!record->backing[0])
-        return false;
-    /* By its spelling first, which works for a vanished disk too. */
-    return strcmp(image, record->backing) == 0 ||
-           (mount_point_resolve(path, image) == 0 && strcmp(path, record->backing) == 0) ||
-           (record->supervised &&
-            (is_same_file(image, record->backing) || has_tag(record->backing, image)));
-}
-
 static bool is_reached_at(const struct record *record, const char *text)
 {
     char path[PATH_MAX];
     if (mount_point_resolve(path, text) < 0)
         return false;
     if (strcmp(path, record->mount_point) == 0 || strcmp(path, record->device) == 0 ||
-        (record->supervised && record->node[0] && is_same_file(path, record->device)))
+        (record->supervised && record->node[0] &&
+         file_id_equal(file_id_of_path(path), file_id_of_path(record->device))))
         return true;
 
     auto_footprint struct footprint footprint = { 0 };
@@ -242,9 +250,15 @@ int registry_select(const struct registry *registry, const char *text, struct re
 {
     if ((*selected = registry_find(registry, text)))
         return 0;
+    /* By its spelling first: the way to a fuse route's device leads through the volume. */
+    for (size_t i = 0; i < registry->count; i++)
+        if (strcmp(text, registry->records[i].device) == 0) {
+            *selected = &registry->records[i];
+            return 0;
+        }
     for (size_t i = 0; i < registry->count; i++) {
         struct record *record = &registry->records[i];
-        if (!registry_has_backing(record, text) && !is_reached_at(record, text))
+        if (!is_reached_at(record, text) && !backing_is(record, text))
             continue;
         if (*selected) {
             error_set(error, EINVAL, "%s is open both as %s and as %s", text, (*selected)->name,

@@ -8,7 +8,7 @@
 #include <stddef.h>
 
 struct registry {
-    struct record *records; /* by name */
+    struct record *records;
     size_t count;
 };
 
@@ -19,9 +19,6 @@ void registry_release(struct registry *registry);
 
 /* The volume of that name, or NULL. */
 struct record *registry_find(const struct registry *registry, const char *name);
-
-/* Whether an IMAGE operand means this volume's backing. */
-bool registry_has_backing(const struct record *record, const char *image);
 
 /* The one volume that has text as its name or else as its backing, device or mount point. */
 int registry_select(const struct registry *registry, const char *text, struct record **selected,
@@ -35,6 +32,10 @@ int registry_prepare(struct record *record, const char *name, struct error *erro
 
 /* Make the record's directory. Returns the descriptor that holds its lock, or -EBUSY. */
 int registry_claim(const struct record *record, struct error *error);
+
+/* After that, and before the record is first saved: keep the caller's other volumes off its mount
+ * point, or return -EBUSY. */
+int registry_reserve_mount_point(const struct record *record, struct error *error);
 
 /* Lock the directory of a volume without a supervisor. Returns a descriptor, -EBUSY or -ENOENT. */
 int registry_lock(const struct record *record);

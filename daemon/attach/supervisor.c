@@ -2,7 +2,6 @@
 
 #include "base/size.h"
 #include "daemon/attach/control.h"
-#include "daemon/attach/device.h"
 #include "daemon/attach/patience.h"
 #include "daemon/process.h"
 
@@ -22,22 +21,6 @@ struct job {
     int done_fd;
 };
 
-int supervisor_init(struct supervisor *supervisor, struct pipeline *pipeline,
-                    const struct record *record, struct error *error)
-{
-    *supervisor = (struct supervisor){ .pipeline = pipeline, .control_fd = -1 };
-    sigset_t signals;
-    process_stop_signals(&signals);
-    pthread_sigmask(SIG_BLOCK, &signals, &supervisor->old_mask);
-
-    supervisor->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    supervisor->job_fd = eventfd(0, EFD_CLOEXEC);
-    if (supervisor->signal_fd < 0 || supervisor->job_fd < 0)
-        return error_system(error, errno, "cannot wait for events");
-    supervisor->control_fd = control_listen(record, error);
-    return MIN(supervisor->control_fd, 0);
-}
-
 void supervisor_release(struct supervisor *supervisor, bool unblock)
 {
     close_at_exit(&supervisor->signal_fd);
@@ -49,6 +32,7 @@ void supervisor_release(struct supervisor *supervisor, bool unblock)
 
 void supervisor_wish(struct supervisor *supervisor, enum wish wish)
 {
+    supervisor->stopping |= wish == WISH_STOP;
     if (wish > supervisor->wish)
         supervisor->wish = wish;
 }
@@ -73,37 +57,83 @@ static void take_request(struct supervisor *supervisor)
     }
 }
 
-/* One round of the loop. Returns whether a job has ended. */
-static bool step(struct supervisor *supervisor)
+static void watch_for_stall(struct supervisor *supervisor)
+{
+    struct pipeline_progress progress = { 0 };
+    if (supervisor->wish == WISH_FORCE)
+        progress = pipeline_progress(supervisor->pipeline);
+    if (supervisor->wish != WISH_FORCE || progress.count != supervisor->progress)
+        supervisor->progress_ms = now_ms();
+    else if (now_ms() - supervisor->progress_ms > STALL_MS + progress.blind_ms)
+        pipeline_abandon(supervisor->pipeline);
+    supervisor->progress = progress.count;
+}
+
+/* One round of the loop. Returns whether fd, which may be -1, is readable. The pipeline is not
+ * tended while it is the one that waits. */
+static bool step(struct supervisor *supervisor, int fd, int timeout_ms, bool tending)
 {
     enum {
-        SIGNALS = PIPELINE_EVENTS,
+        SIGNALS,
         CONTROL,
-        JOB,
-        EVENTS
+        AWAITED,
+        PIPELINE
     };
-    struct pollfd events[EVENTS] = {
+    struct pollfd events[PIPELINE + PIPELINE_EVENTS] = {
         [SIGNALS] = { .fd = supervisor->signal_fd, .events = POLLIN },
         [CONTROL] = { .fd = supervisor->control_fd, .events = POLLIN },
-        [JOB] = { .fd = supervisor->job_fd, .events = POLLIN },
+        [AWAITED] = { .fd = fd, .events = POLLIN },
     };
-    pipeline_events(supervisor->pipeline, events);
-    poll(events, EVENTS, TICK_MS);
+    pipeline_events(supervisor->pipeline, events + PIPELINE);
+    poll(events, tending ? COUNT_OF(events) : PIPELINE, timeout_ms);
 
-    pipeline_tend(supervisor->pipeline);
+    (tending ? pipeline_tend : pipeline_tend_disk)(supervisor->pipeline);
+    watch_for_stall(supervisor);
     struct signalfd_siginfo received;
     if (events[SIGNALS].revents && read(supervisor->signal_fd, &received, sizeof(received)) > 0)
         supervisor_wish(supervisor, WISH_STOP);
     if (events[CONTROL].revents)
         take_request(supervisor);
-    eventfd_t count;
-    return events[JOB].revents && eventfd_read(supervisor->job_fd, &count) == 0;
+    return events[AWAITED].revents;
+}
+
+static int wait_for_pipeline(struct waiter *waiter, int fd, int timeout_ms)
+{
+    struct supervisor *supervisor = (struct supervisor *)waiter;
+    struct patience patience = patience_for(timeout_ms);
+    bool readable = false;
+    while (!supervisor->pipeline->abandoned && !readable) {
+        readable = step(supervisor, fd, timeout_ms < 0 ? TICK_MS : MIN(timeout_ms, TICK_MS), false);
+        if (timeout_ms >= 0 && patience_is_over(&patience))
+            break;
+    }
+    return supervisor->pipeline->abandoned ? -ECANCELED : readable;
+}
+
+int supervisor_init(struct supervisor *supervisor, struct pipeline *pipeline,
+                    const struct record *record, struct error *error)
+{
+    *supervisor = (struct supervisor){
+        .waiter = { wait_for_pipeline },
+        .pipeline = pipeline,
+        .control_fd = -1,
+    };
+    sigset_t signals;
+    process_stop_signals(&signals);
+    pthread_sigmask(SIG_BLOCK, &signals, &supervisor->old_mask);
+
+    supervisor->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    supervisor->job_fd = eventfd(0, EFD_CLOEXEC);
+    if (supervisor->signal_fd < 0 || supervisor->job_fd < 0)
+        return error_system(error, errno, "cannot wait for events");
+    supervisor->control_fd = control_listen(record, error);
+    return MIN(supervisor->control_fd, 0);
 }
 
 void supervisor_wait(struct supervisor *supervisor)
 {
     while (supervisor->wish == WISH_NONE && !supervisor->pipeline->broken)
-        step(supervisor);
+        step(supervisor, -1, TICK_MS, true);
 }
 
 static void *run_job(void *context)
@@ -125,16 +155,9 @@ int supervisor_run(struct supervisor *supervisor, int (*run)(void *context, stru
     if (errnum != 0)
         return error_system(error, errnum, "cannot start a thread");
 
-    struct patience patience = patience_for(STALL_MS);
-    uint64_t finished = 0;
-    while (!step(supervisor)) {
-        struct device_activity activity = device_activity(supervisor->pipeline->record);
-        if (supervisor->wish != WISH_FORCE || activity.finished != finished)
-            patience = patience_for(STALL_MS);
-        else if (patience_is_over(&patience))
-            pipeline_abandon(supervisor->pipeline, "its disk does not answer");
-        finished = activity.finished;
-    }
+    while (!step(supervisor, job.done_fd, TICK_MS, true))
+        continue;
+    eventfd_read(job.done_fd, &(eventfd_t){ 0 });
     pthread_join(thread, NULL);
     return job.result;
 }

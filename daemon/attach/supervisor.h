@@ -16,8 +16,12 @@ enum wish {
 };
 
 struct supervisor {
+    struct waiter waiter; /* for the pipeline */
     struct pipeline *pipeline;
     enum wish wish; /* the most urgent that has come; the owner may lower it */
+    bool stopping;  /* WISH_STOP has come, even if force has since; nothing lowers that */
+    uint64_t progress;
+    int64_t progress_ms; /* when that last changed, or force was not yet asked for */
 
     int signal_fd;
     int control_fd;

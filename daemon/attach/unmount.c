@@ -1,6 +1,7 @@
 #include "daemon/attach/unmount.h"
 
 #include "base/cleanup.h"
+#include "base/text.h"
 #include "daemon/attach/helper.h"
 #include "daemon/attach/holders.h"
 #include "daemon/attach/patience.h"
@@ -65,16 +66,39 @@ static int write_out(struct libmnt_fs *mount, struct error *error)
     return error_hint(error, result, "check the disk, and the free space under an image file");
 }
 
-/* Without this its users could go on writing, to a cache that leads nowhere. */
-static void shut_down(struct libmnt_fs *mount)
+static int make_readonly(int root_fd)
 {
-    auto_close int fd = footprint_open_mount(mount);
-    uint32_t flags = 0;
-    if (fd >= 0)
-        ioctl(fd, SHUT_DOWN_FILESYSTEM, &flags);
+    auto_close int fd = fspick(root_fd, "", FSPICK_EMPTY_PATH | FSPICK_CLOEXEC);
+    return fd < 0 || fsconfig(fd, FSCONFIG_SET_FLAG, "ro", NULL, 0) < 0 ||
+                   fsconfig(fd, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0) < 0
+               ? -errno
+               : 0;
 }
 
-/* Returns 0, 1 if it took force, or -EBUSY. */
+/* Without this its users could go on writing, to a cache that leads nowhere, and the device would
+ * go in the middle of a change. A filesystem that cannot be shut down can still be made read-only,
+ * but only while no file is open for writing. */
+static int stop_writes(const struct footprint *footprint, struct libmnt_fs *mount,
+                       struct error *error)
+{
+    auto_close int fd = footprint_open_mount(mount);
+    if (fd < 0) /* it has failed by itself */
+        return 0;
+    int result = ioctl(fd, SHUT_DOWN_FILESYSTEM, &(uint32_t){ 0 }) == 0 ? 0 : make_readonly(fd);
+    if (result == 0)
+        return 0;
+    const char *path = mnt_fs_get_target(mount), *type = mnt_fs_get_fstype(mount);
+    if (result != -EBUSY)
+        return error_set(error, EIO, "cannot stop the writes to %s: %s", path, strerror(-result));
+    struct holders_text holders = holders_text(footprint);
+    error_set(error, ETXTBSY,
+              "%s has files open for writing, and %s cannot cut them off safely%s%s", path, type,
+              holders.text[0] ? "; it is in use by " : "", holders.text);
+    return error_hint(error, -ETXTBSY, "end the writers first; fuser -vm %s lists them",
+                      shell_word(path).text);
+}
+
+/* Returns 0, 1 if it took force, -EBUSY or -ETXTBSY; or -EIO if it is gone, but not cleanly. */
 static int unmount_one(const struct record *record, const struct footprint *footprint,
                        struct libmnt_fs *mount, unsigned flags, struct error *error)
 {
@@ -91,9 +115,16 @@ static int unmount_one(const struct record *record, const struct footprint *foot
         return 0;
     if (!(flags & UNMOUNT_FORCE))
         return explain_refusal(record, footprint, mount, error);
-    if (!(flags & UNMOUNT_DEAD))
-        shut_down(mount);
-    return unmount_path(path, true, error) == 0 ? 1 : -EBUSY;
+    /* fuse2fs is stopped by a signal instead. */
+    int result =
+        (flags & UNMOUNT_DEAD) || !record->node[0] ? 0 : stop_writes(footprint, mount, error);
+    if (result == -ETXTBSY && !(flags & UNMOUNT_REGARDLESS))
+        return result;
+    if (unmount_path(path, true, error) < 0)
+        return -EBUSY;
+    return result == 0
+               ? 1
+               : error_hint(error, -EIO, "it was taken away regardless: check the filesystem");
 }
 
 int unmount_all(const struct record *record, unsigned flags, struct error *error)
@@ -113,6 +144,12 @@ int unmount_all(const struct record *record, unsigned flags, struct error *error
         if (!(flags & UNMOUNT_DEAD) && write_result == 0)
             write_result = write_out(mount, &write_error);
         result = unmount_one(record, &footprint, mount, flags, error);
+        if (result == -EIO && write_result == 0) {
+            write_result = result;
+            write_error = *error;
+        }
+        if (result == -EIO)
+            continue;
         if (result < 0) /* the kernel reports a failed write only once */
             return write_result < 0 ? error_prefix(error, result, "%s", write_error.message)
                                     : result;
@@ -123,7 +160,7 @@ int unmount_all(const struct record *record, unsigned flags, struct error *error
     return write_result < 0 ? write_result : forced;
 }
 
-static int check_device_once(const struct record *record, struct error *error)
+static int check_once(const struct record *record, bool mounted, struct error *error)
 {
     auto_footprint struct footprint footprint = { 0 };
     int result = footprint_read(&footprint, record, error);
@@ -131,9 +168,11 @@ static int check_device_once(const struct record *record, struct error *error)
         return result;
     struct holders_text holders = holders_text(&footprint);
     if (holders.text[0])
-        return report_busy(record, record->device, holders.text, error);
+        return report_busy(
+            record, footprint.mount_count ? mnt_fs_get_target(footprint.mounts[0]) : record->device,
+            holders.text, error);
 
-    if (footprint.device_count == 0)
+    if (mounted || footprint.device_count == 0)
         return 0;
     auto_close int fd = open(record->device, O_RDONLY | O_EXCL | O_CLOEXEC);
     if (fd >= 0 || errno != EBUSY)
@@ -143,12 +182,12 @@ static int check_device_once(const struct record *record, struct error *error)
                        error);
 }
 
-int unmount_check_device(const struct record *record, struct error *error)
+int unmount_check_users(const struct record *record, bool mounted, struct error *error)
 {
     struct patience patience = patience_for(GLANCE_MS);
     int result;
     do
-        result = check_device_once(record, error);
+        result = check_once(record, mounted, error);
     while (result == -EBUSY && patience_pause(&patience));
     return result;
 }

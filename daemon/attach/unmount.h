@@ -4,16 +4,19 @@
 #include "daemon/attach/record.h"
 
 enum unmount_flags {
-    UNMOUNT_FORCE = 1, /* take a busy mount away from its users */
-    UNMOUNT_DEAD = 2,  /* nothing can be written any more, so do not try */
+    UNMOUNT_FORCE = 1,      /* take a busy mount away from its users */
+    UNMOUNT_DEAD = 2,       /* nothing can be written any more, so do not try */
+    UNMOUNT_REGARDLESS = 4, /* with force: even from writers that cannot be stopped */
 };
 
-/* Write out and unmount every mount of the volume. Returns -EBUSY, naming the users; or another
- * error if data could not be written, but the mounts are gone; or else how many were forced. */
+/* Write out and unmount every mount of the volume. Returns -EBUSY, naming the users; -ETXTBSY if
+ * force cannot stop its writers; or another error if data could not be written, but the mounts are
+ * gone; or else how many were forced. */
 int unmount_all(const struct record *record, unsigned flags, struct error *error);
 
-/* After that: -EBUSY, naming the users, if the device itself is still in use. */
-int unmount_check_device(const struct record *record, struct error *error);
+/* -EBUSY, naming the users, if some program that the caller can see uses the volume. Unless it may
+ * still be mounted, the kernel's own use of the device counts too. */
+int unmount_check_users(const struct record *record, bool mounted, struct error *error);
 
 /* Make what was written to the device durable. */
 int unmount_flush_device(const struct record *record, struct error *error);

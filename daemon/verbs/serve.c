@@ -95,7 +95,7 @@ static int serve(const struct options *options, struct error *error)
     auto_release(remove_directory) char *directory = NULL;
     auto_release(server_free) struct server *server = NULL;
     if ((!path && (result = make_private_socket_path(&directory, &path, error)) < 0) ||
-        (result = server_start(&server, target, options, path, error)) < 0)
+        (result = server_start(&server, target, options, path, NULL, error)) < 0)
         return result;
 
     pid_t command = 0;

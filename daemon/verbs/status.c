@@ -1,7 +1,6 @@
 #include "base/size.h"
-#include "base/text.h"
-#include "daemon/attach/control.h"
 #include "daemon/attach/footprint.h"
+#include "daemon/attach/health.h"
 #include "daemon/attach/leftovers.h"
 #include "daemon/attach/registry.h"
 #include "daemon/attach/route.h"
@@ -10,16 +9,23 @@
 
 #include <inttypes.h>
 
-static const char *state_of(const struct record *record)
+static bool is_served(const struct record *record)
 {
-    if (!record->supervised || record->failure[0])
-        return "failed";
-    return record->ready ? "open" : "opening";
+    return record->supervised && !record->failure[0];
 }
 
 static const char *failure_of(const struct record *record)
 {
-    return !record->supervised || record->failure[0] ? leftovers_reason(record) : NULL;
+    if (!is_served(record))
+        return leftovers_reason(record);
+    return record->trouble[0] ? record->trouble : NULL;
+}
+
+static const char *state_of(const struct record *record)
+{
+    if (failure_of(record))
+        return "failed";
+    return record->stalled ? "stalled" : record->ready ? "open" : "opening";
 }
 
 static void print_text(const struct record *record, const struct footprint *footprint)
@@ -34,9 +40,9 @@ static void print_text(const struct record *record, const struct footprint *foot
     report_field("kernel", "%s", record->kernel);
     report_field("engine", "%s%s", record->engine, record->direct ? ", direct I/O" : "");
     report_field("route", "%s (%s)", record->route, route_description(record->route));
-    if (!failure && record->node[0])
+    if (is_served(record) && record->node[0])
         report_field("device", "%s (%s)", record->device, record->node);
-    else if (!failure)
+    else if (is_served(record))
         report_field("device", "%s", record->device);
     for (size_t i = 0; i < footprint->mount_count; i++)
         report_field("mounted on", "%s", mnt_fs_get_target(footprint->mounts[i]));
@@ -49,16 +55,21 @@ static void print_text(const struct record *record, const struct footprint *foot
     if (record->failed_checks > 0)
         report_field("failed checks", "%" PRIu64, record->failed_checks);
 
-    if (failure)
+    if (!is_served(record))
         report_hint("to clear up, run: nbdcrypt close --force %s", record->name);
+    else if (failure)
+        report_hint("save your work elsewhere, and then run: nbdcrypt close %s", record->name);
+    else if (record->stalled)
+        report_hint("it does not answer; to give up on it, run: nbdcrypt close --force %s",
+                    record->name);
     if (record->failed_checks > 0)
         report_hint("data was damaged or changed; close %s, then run: nbdcrypt verify %s",
-                    record->name, shell_word(record->backing).text);
+                    record->name, record->words);
 }
 
 static struct json_object *to_json(const struct record *record, const struct footprint *footprint)
 {
-    const char *failure = failure_of(record);
+    bool served = is_served(record);
     struct json_object *mount_points = json_object_new_array();
     for (size_t i = 0; mount_points && i < footprint->mount_count; i++)
         json_object_array_add(mount_points,
@@ -70,7 +81,7 @@ static struct json_object *to_json(const struct record *record, const struct foo
     } members[] = {
         { "name", report_json_text(record->name) },
         { "state", report_json_text(state_of(record)) },
-        { "failure", report_json_text(failure) },
+        { "failure", report_json_text(failure_of(record)) },
         { "backing", report_json_text(record->backing) },
         { "size", json_object_new_uint64(record->size_bytes) },
         { "sector_size", json_object_new_uint64(record->sector_bytes) },
@@ -80,14 +91,14 @@ static struct json_object *to_json(const struct record *record, const struct foo
         { "direct", json_object_new_boolean(record->direct) },
         { "route", report_json_text(record->route) },
         { "connections", json_object_new_uint64(record->connections) },
-        { "device", report_json_text(failure || !record->device[0] ? NULL : record->device) },
+        { "device", report_json_text(served && record->device[0] ? record->device : NULL) },
         { "mount_points", mount_points },
         { "readonly", json_object_new_boolean(record->readonly) },
         { "discards", json_object_new_boolean(record->discards) },
         { "restarts", json_object_new_uint64(record->restarts) },
         { "failed_checks", json_object_new_uint64(record->failed_checks) },
-        { "pid", failure ? NULL : json_object_new_uint64(record->pid) },
-        { "server_pid", failure ? NULL : json_object_new_uint64(record->server_pid) },
+        { "pid", served ? json_object_new_uint64(record->pid) : NULL },
+        { "server_pid", served ? json_object_new_uint64(record->server_pid) : NULL },
     };
     struct json_object *object = json_object_new_object();
     for (size_t i = 0; i < COUNT_OF(members); i++)
@@ -101,7 +112,7 @@ static struct json_object *to_json(const struct record *record, const struct foo
 static bool bring_up_to_date(struct record *record)
 {
     if (record->supervised) {
-        control_refresh(record);
+        health_check(record);
         return true;
     }
     struct error ignored;

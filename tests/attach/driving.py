@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -31,6 +33,25 @@ def has_ended(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "Z"
     except (FileNotFoundError, ProcessLookupError):
         return True
+
+
+def children(pid):
+    """The ids of a process's children, by their programs' names."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    ids = [int(child) for file in lists for child in file.read_text().split()]
+    return {Path(f"/proc/{child}/comm").read_text().strip(): child for child in ids}
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        threads = list(Path(f"/proc/{pid}/task").glob("*/stat"))
+        eventually(lambda: all(") T " in stat.read_text() for stat in threads if stat.exists()))
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def mounts_under(directory):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from attach.driving import (
     assert_nothing_left,
+    children,
     eventually,
     has_ended,
     mounts_under,
@@ -20,11 +21,6 @@ from attach.driving import (
 from support import MIB, Volume, nbdcrypt, run, tool
 
 DATA = random.Random(6).randbytes(MIB)
-
-
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for file in lists for child in file.read_text().split()]
 
 
 def test_mistakes_are_refused_before_the_key_is_asked_for(place, blank):
@@ -120,7 +116,7 @@ def test_shutdown_signals_everyone_at_once_and_loses_nothing(place, disk, name, 
     (place / "mnt/file").write_bytes(DATA)
     pid = status(name)["pid"]
     with sleeper(cwd=place / "mnt" if busy else "/"):
-        for process in [*children(pid), pid]:
+        for process in [*children(pid).values(), pid]:
             os.kill(process, signal.SIGTERM)
             os.kill(process, signal.SIGHUP)
         eventually(lambda: has_ended(pid))

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 from attach.guest import KDF, Drive
-from support import BUILD, MIB
+from stack.helpers import sparse
+from support import BUILD, MIB, Volume, run, tool
 from vm.machine import boot
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("attach-guest")]
@@ -185,7 +186,7 @@ def test_a_killed_supervisor_is_cleared_up(vm):
     vm.unplug(drive.image)
 
 
-def test_an_ordinary_user_formats_and_mounts_without_root(vm):
+def as_nobody(vm, script):
     reachable = " ".join(f"'{directory}'" for directory in (BUILD, *BUILD.parents))
     vm.run(f"""
         modprobe fuse
@@ -193,6 +194,11 @@ def test_an_ordinary_user_formats_and_mounts_without_root(vm):
         chmod o+rx {reachable}
         install -d -o nobody /run/home
     """)
+    shell = "setpriv --reuid nobody --regid nogroup --clear-groups sh -e"
+    return vm.run(shell, input=script.encode())
+
+
+def test_an_ordinary_user_formats_and_mounts_without_root(vm):
     script = f"""
         cd /run/home
         echo key | nbdcrypt format disk.img --size 8M --filesystem ext4 --authenticated {KDF}
@@ -209,11 +215,23 @@ def test_an_ordinary_user_formats_and_mounts_without_root(vm):
         echo key | nbdcrypt open disk.img --route kernel && exit 1
         ls /tmp/nbdcrypt-$(id -u)
     """
-    as_nobody = "setpriv --reuid nobody --regid nogroup --clear-groups sh -e"
-    done = vm.run(as_nobody, input=script.encode())
+    done = as_nobody(vm, script)
     assert done.out.split()[-2:] == ["nobody", "nobody"]
     for message in ("by the fuse route", "in use by sh", "it needs root", "use sudo"):
         assert message in done.err
+
+
+def test_a_volume_opened_from_cron_is_seen_after_logging_in(vm):
+    script = f"""
+        cd /run/home
+        echo key | nbdcrypt format cron.img --size 1M {KDF}
+        echo key | nbdcrypt open cron.img
+        mkdir session
+        export XDG_RUNTIME_DIR=$PWD/session
+        nbdcrypt status cron
+        nbdcrypt close cron.img
+    """
+    assert "state:           open" in as_nobody(vm, script).out
 
 
 @pytest.mark.parametrize(
@@ -256,3 +274,150 @@ def test_discards_reach_the_disk_only_when_allowed(vm):
         freed[options] = int(done.out)
     vm.run("rm /run/trim.img")
     assert freed == {"": 0, "--allow-discards": 4 * MIB}
+
+
+def test_a_full_disk_is_named_by_status_and_close(vm):
+    done = vm.run(f"""
+        mkdir /mnt/tight
+        mount -t tmpfs -o size=18M none /mnt/tight
+        echo key | nbdcrypt format /mnt/tight/tight.img --size 64M {KDF} >&2
+        device=$(echo key | nbdcrypt open /mnt/tight/tight.img)
+        dd if=/dev/zero of=$device bs=1M count=20 oflag=direct && exit 1
+        nbdcrypt status --json
+    """)
+    assert "the disk is full" in json.loads(done.out)["volumes"][0]["failure"]
+    assert "the disk is full" in vm.run("nbdcrypt close tight", status=4).err
+    vm.run("umount /mnt/tight")
+
+
+@pytest.mark.parametrize(
+    ("kind", "check"),
+    [("vfat", "fsck.vfat -n"), pytest.param("btrfs", "btrfs check", marks=pytest.mark.full)],
+)
+def test_force_never_pulls_a_filesystem_from_under_its_writers(vm, kind, check):
+    """These two cannot be shut down, as ext4 can."""
+    size = "128M" if kind == "btrfs" else "8M"
+    vm.run(f"""
+        echo key | nbdcrypt format /run/held.img --size {size} --filesystem {kind} {KDF}
+        echo key | nbdcrypt mount /run/held.img /mnt/held
+        seq 1000 > /mnt/held/file
+        sleep 600 >> /mnt/held/file &
+        echo $! > /run/writer
+        tail -f /dev/null < /mnt/held/file > /dev/null &
+        echo $! > /run/reader
+    """)
+    refusal = vm.run("nbdcrypt close --force held", status=5).err
+    assert "open for writing" in refusal and "sleep (" in refusal
+    vm.run("""
+        echo more >> /mnt/held/file
+        kill $(cat /run/writer)
+        while [ -e /proc/$(cat /run/writer)/fd/1 ]; do sleep 0.1; done
+        nbdcrypt close --force held
+        kill $(cat /run/reader)
+        echo key | nbdcrypt export /run/held.img --to plain.img --force
+        rm /run/held.img
+    """)
+    run(
+        *(tool(word) if i == 0 else word for i, word in enumerate(check.split())),
+        vm.share / "plain.img",
+    )
+
+
+def test_a_partition_closes_by_every_tag_that_opens_it(vm):
+    image = sparse(vm.share / "tags.img", 20 * MIB)
+    uuid = "6f1c2f5e-7d0b-4a53-9d55-0e6d3c1f8a21"
+    run(tool("sfdisk"), "-q", image, input=f'label: gpt\nuuid={uuid}, name="my part"\n'.encode())
+    vm.plug(image)
+    vm.run(f"""
+        until [ -e {vm.device(image)}1 ]; do sleep 0.05; done
+        echo key | nbdcrypt format PARTUUID={uuid} {KDF}
+        for tag in PARTUUID={uuid} "PARTLABEL=my part"; do
+            echo key | nbdcrypt open "$tag"
+            nbdcrypt close "$tag"
+        done
+    """)
+    vm.unplug(image)
+
+
+@pytest.mark.parametrize("layer", ["device-mapper", "loop", "btrfs"])
+def test_a_removable_disk_is_distrusted_through_any_layer(vm, layer):
+    inner = Volume.format(vm.share / f"{layer}.img", "--filesystem", "ext4", size=4 * MIB)
+    image, mounted = vm.share / "stick.img", "/mnt/stick"
+    if layer == "btrfs":
+        (vm.share / "tree").mkdir()
+        shutil.copy(inner.path, vm.share / "tree/inner.img")
+        run(tool("mkfs.btrfs"), "-qf", "--rootdir", vm.share / "tree", sparse(image, 200 * MIB))
+    else:
+        shutil.copy(inner.path, image)
+    device = vm.plug(image, removable=True)
+    make, remove = {
+        "device-mapper": (
+            f"dmsetup create top --table '0 40960 linear {device} 0'; top=/dev/mapper/top",
+            "dmsetup remove top",
+        ),
+        "loop": (f"modprobe loop; top=$(losetup -f --show {device})", "losetup -d $top"),
+        "btrfs": (
+            f"mkdir {mounted}; mount -t btrfs {device} {mounted}; top={mounted}/inner.img",
+            f"umount {mounted}",
+        ),
+    }[layer]
+    done = vm.run(f"""
+        {make}
+        nbdcrypt mount $top /mnt/inner --key-file {inner.key_file}
+        grep /mnt/inner /proc/mounts
+        nbdcrypt close /mnt/inner
+        {remove}
+    """)
+    assert "nosuid,nodev" in done.out
+    vm.unplug(image)
+
+
+@pytest.mark.parametrize("ending", ["resumes", pytest.param("stays", marks=pytest.mark.full)])
+def test_the_supervisor_answers_while_a_restart_waits_for_the_disk(vm, ending):
+    image = sparse(vm.share / "halting.img", MIB)
+    shown = vm.run(f"""
+        dmsetup create halting --table '0 2048 linear {vm.plug(image)} 0'
+        head -c 32 /dev/urandom > raw-key
+        device=$(nbdcrypt open /dev/mapper/halting halting --type plain --key-file raw-key)
+        dd if=/dev/zero of=$device bs=4k count=1 oflag=direct
+        dmsetup suspend --nolockfs halting
+        nbdcrypt status --json
+    """)
+    (before,) = json.loads(shown.out)["volumes"]
+    shown = vm.run(f"""
+        kill -KILL {before["server_pid"]}
+        until grep -qs ') D ' /proc/{before["pid"]}/task/*/stat; do sleep 0.1; done
+        nbdcrypt status --json
+    """)
+    assert json.loads(shown.out)["volumes"][0]["server_pid"] == 0
+    if ending == "stays":
+        assert "does not answer" in vm.run("nbdcrypt close --force halting", status=4).err
+    vm.run(f"""
+        dmsetup resume halting
+        {"nbdcrypt close halting" if ending == "resumes" else ""}
+        until dmsetup remove halting; do sleep 0.1; done
+    """)
+    vm.unplug(image)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("route", ["kernel", "fuse"])
+def test_force_waits_for_a_disk_that_is_slow_but_working(vm, route):
+    drive = Drive.format(vm, f"slow{route}", 96 * MIB)
+    drive.mount(f"--route {route}")
+    vm.throttle(drive.image, 250_000)
+    vm.run(f"seq 2000000 > /run/saved; cp /run/saved {drive.directory}")  # a minute's worth
+    drive.close("--force")
+    vm.throttle(drive.image, 0)
+    drive.mount()
+    vm.run(f"cmp /run/saved {drive.directory}/saved; rm /run/saved")
+    drive.close()
+    vm.unplug(drive.image)
+
+
+def test_close_reaches_the_mounts_of_its_own_namespace(vm):
+    drive = Drive.format(vm, "copied", 24 * MIB)
+    drive.mount()
+    vm.run(f"seq 1000 > {drive.directory}/file; unshare --mount nbdcrypt close {drive.directory}")
+    drive.check()
+    vm.unplug(drive.image)

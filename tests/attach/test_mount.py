@@ -134,7 +134,8 @@ def test_readonly_mounts_a_filesystem_that_was_not_closed(place, disk, route):
     run(tool("debugfs"), "-w", "-R", "feature needs_recovery", plain)
     disk.write(plain.read_bytes())
     before = disk.path.read_bytes()
-    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route, "--readonly")
+    mounted = nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route, "--readonly")
+    assert "the latest changes may be missing" in mounted.err
     assert (place / "mnt/lost+found").is_dir()
     nbdcrypt("close", place / "mnt")
     assert disk.path.read_bytes() == before

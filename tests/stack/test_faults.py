@@ -8,14 +8,27 @@ import mmap
 import os
 import random
 import signal
+import subprocess
+import sys
 import threading
 
 import nbd
 import pytest
-from stack.helpers import ENGINES, HEADER_BYTES, PLUGIN, child_of, eventually, is_running, sparse
-from support import BUILD, KIB, MIB, QUICK_KDF, Volume, connect, nbdcrypt, run
+from stack.helpers import (
+    ENGINES,
+    FILTER,
+    HEADER_BYTES,
+    PLUGIN,
+    child_of,
+    eventually,
+    is_running,
+    nbdkit,
+    sparse,
+)
+from support import BUILD, KIB, MIB, NBDCRYPT, QUICK_KDF, Volume, connect, nbdcrypt, run
 
 SHORT, ALLOCATION, HALF_SUBMITTED, EVERY_OTHER = -1, -2, -3, -1
+CARRYOVER_FD = 5  # as in volume/handover.h
 KINDS = pytest.mark.parametrize("kind", [(), ("--authenticated",)], ids=["plain", "authenticated"])
 
 
@@ -167,13 +180,13 @@ def test_kills_under_load_lose_no_flushed_write(tmp, kind, full):
     possible = [{0} for _ in range(256)]
     for _ in range(100 if full else 4):
         with volume.serve("--socket", tmp / "s", status=None) as server:
-            nbdkit = child_of(server.pid)
+            child = child_of(server.pid)
             with connect(server.uri) as client, contextlib.suppress(nbd.Error):
                 data = client.pread(MIB, 0)
                 latest = [int.from_bytes(data[i : i + 8]) for i in range(0, MIB, 4096)]
                 assert data == b"".join(value.to_bytes(8) * 512 for value in latest)
                 assert all(value in values for value, values in zip(latest, possible, strict=True))
-                victim = dice.choice([nbdkit, nbdkit, server.pid])
+                victim = dice.choice([child, child, server.pid])
                 threading.Timer(dice.random() / 20, os.kill, (victim, signal.SIGKILL)).start()
                 for step in itertools.count():
                     if step % 10 == 0:
@@ -184,7 +197,7 @@ def test_kills_under_load_lose_no_flushed_write(tmp, kind, full):
                         latest[sector] = value
                         possible[sector].add(value)
                     client.pwrite(value.to_bytes(8) * 512 * count, first * 4096)
-            eventually(lambda pid=nbdkit: not is_running(pid))
+            eventually(lambda pid=child: not is_running(pid))
     assert next(stamp) > 10
 
 
@@ -197,3 +210,49 @@ def test_a_ring_that_takes_half_of_a_request_is_given_up(tmp):
     copy = ("--run", f'nbdcopy --request-size={4 * MIB} {tmp}/in "$uri"')
     run("nbdkit", "-U", "-", PLUGIN, tmp / "a", "engine=io_uring", *copy, env=plan.env)
     assert plan.calls > 0 and (tmp / "a").read_bytes() == data
+
+
+@pytest.mark.unsanitized
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root to look into the server")
+def test_a_durable_write_whose_flush_fails_is_remembered_for_a_restart(tmp, volume):
+    plan = Plan.at(tmp, volume.path)
+    with volume.serve(env=plan.env, status=4) as server, connect(server.uri) as client:
+        plan.arm(errno.EIO, 2)
+        assert attempt(client.pwrite, bytes(4096), 0, nbd.CMD_FLAG_FUA) == errno.EIO
+        assert plan.flushes_failed == 1
+        with open(f"/proc/{child_of(server.pid)}/fd/{CARRYOVER_FD}", "rb") as carryover:
+            assert int.from_bytes(carryover.read(4), sys.byteorder) == errno.EIO
+
+
+@pytest.mark.parametrize("alone", [False, True], ids=["command", "filter"])
+def test_storage_that_cannot_flush_is_warned_of(tmp, volume, alone):
+    read = f"dd if={volume.path} skip=$4 count=$3 iflag=skip_bytes,count_bytes"
+    plugin = ("eval", f"get_size=stat -c %s {volume.path}", f"pread={read}", "pwrite=cat >&-")
+    if alone:
+        key, client = f"key-file={volume.key_file}", ("--run", 'nbdinfo --size "$uri"')
+        said = run("nbdkit", "-U", "-", "--filter", FILTER, *plugin, key, *client).err
+    else:
+        with nbdkit(tmp, *plugin) as address:
+            serve = ("serve", address, "--key-file", volume.key_file, "--run", "true")
+            assert "cannot flush" not in nbdcrypt(*serve, "--readonly").err
+            said = nbdcrypt(*serve).err
+    assert said.count("cannot flush") == 1
+
+
+def test_a_new_server_waits_for_the_last_one_to_finish(tmp, volume):
+    arguments = ("--socket", tmp / "s")
+    with volume.serve(*arguments, status=None) as old, connect(old.uri) as client:
+        client.pwrite(b"unflushed", 0)
+        orphan = child_of(old.pid)
+        os.kill(orphan, signal.SIGSTOP)
+        try:
+            nbdcrypt("serve", *volume.arguments, status=5)
+            old.kill()
+            old.wait()
+            command = (NBDCRYPT, "serve", *volume.arguments, *arguments, "--run", "true")
+            new = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+            assert "waiting for the last server" in new.stderr.readline()
+        finally:
+            os.kill(orphan, signal.SIGCONT)
+        assert new.communicate(timeout=60) and new.returncode == 0
+    assert volume.read()[:9] == b"unflushed"

@@ -177,6 +177,12 @@ class Machine:
                     raise
                 time.sleep(0.1)
 
+    def throttle(self, image, bytes_per_second):
+        """Slow a disk's writes down; 0 lifts the limit."""
+        unlimited = dict.fromkeys(("bps", "bps_rd", "iops", "iops_rd", "iops_wr"), 0)
+        limits = {"id": f"disk{self._slots[image]}", "bps_wr": bytes_per_second}
+        self._execute("block_set_io_throttle", unlimited | limits)
+
     def cut_power(self):
         """Stop dead. Whatever the guest had not yet sent to its disks is lost."""
         self._qemu.kill()

@@ -1,0 +1,81 @@
+#include "daemon/attach/backing.h"
+
+#include "base/size.h"
+#include "daemon/attach/mount_point.h"
+
+#include <blkid.h>
+#include <string.h>
+
+DEFINE_RELEASE(blkid_probe, blkid_free_probe);
+
+static void describe_partition(struct record *record, int fd)
+{
+    auto_release(blkid_free_probe) blkid_probe probe = blkid_new_probe();
+    if (!probe || blkid_probe_set_device(probe, fd, 0, 0) != 0)
+        return;
+    blkid_probe_enable_superblocks(probe, false);
+    blkid_probe_enable_partitions(probe, true);
+    blkid_probe_set_partitions_flags(probe, BLKID_PARTS_ENTRY_DETAILS);
+    blkid_do_fullprobe(probe);
+    const char *uuid = "", *label = "";
+    blkid_probe_lookup_value(probe, "PART_ENTRY_UUID", &uuid, NULL);
+    blkid_probe_lookup_value(probe, "PART_ENTRY_NAME", &label, NULL);
+    RECORD_SET(record->partition_uuid, uuid);
+    RECORD_SET(record->partition_label, label);
+}
+
+void backing_describe(struct record *record, const struct target *target,
+                      const struct options *options)
+{
+    struct stat status;
+    RECORD_SET(record->backing, target->path);
+    if (fstat(target->fd, &status) == 0)
+        record->backing_id = file_id_of_status(&status);
+    if (target->luks) {
+        RECORD_SET(record->uuid, luks_uuid(target->luks));
+        RECORD_SET(record->label, luks_label(target->luks));
+    }
+    if (target->is_device)
+        describe_partition(record, target->fd);
+
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", target->header_fd);
+    auto_free char *header = realpath(link, NULL);
+    auto_free char *title = target_name(target->path, options->partition);
+    auto_free char *words = target_words(target->path, options->partition, header);
+    RECORD_SET(record->title, title ?: target->name);
+    RECORD_SET(record->words, words ?: target->words);
+}
+
+static bool has_tag(const struct record *record, const char *text)
+{
+    const struct {
+        const char *name, *value;
+        int (*compare)(const char *, const char *);
+    } tags[] = {
+        { "UUID", record->uuid, strcasecmp },
+        { "LABEL", record->label, strcmp },
+        { "PARTUUID", record->partition_uuid, strcasecmp },
+        { "PARTLABEL", record->partition_label, strcmp },
+    };
+    auto_free char *name = NULL, *value = NULL;
+    if (blkid_parse_tag_string(text, &name, &value) < 0)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(tags); i++)
+        if (strcmp(name, tags[i].name) == 0)
+            return tags[i].value[0] && tags[i].compare(value, tags[i].value) == 0;
+    return false;
+}
+
+bool backing_is(const struct record *record, const char *image)
+{
+    char path[PATH_MAX];
+    if (!record->backing[0])
+        return false;
+    if (strcmp(image, record->backing) == 0 || has_tag(record, image))
+        return true;
+    /* The number of a dead volume's disk may have gone to another. */
+    return mount_point_resolve(path, image) == 0 &&
+           (strcmp(path, record->backing) == 0 ||
+            (record->supervised && file_id_equal(file_id_of_path(path), record->backing_id)));
+}

@@ -1,0 +1,12 @@
+/* The names by which users mean the image or disk of an open volume. */
+#pragma once
+
+#include "daemon/attach/record.h"
+#include "daemon/target.h"
+
+/* Note them all in the record. */
+void backing_describe(struct record *record, const struct target *target,
+                      const struct options *options);
+
+/* Whether an IMAGE operand is one of them. Never touches the volume or its disk. */
+bool backing_is(const struct record *record, const char *image);

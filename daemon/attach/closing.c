@@ -1,0 +1,81 @@
+#include "daemon/attach/closing.h"
+
+#include "base/cleanup.h"
+#include "base/size.h"
+#include "daemon/attach/control.h"
+#include "daemon/attach/footprint.h"
+#include "daemon/attach/leftovers.h"
+#include "daemon/attach/patience.h"
+#include "daemon/attach/registry.h"
+#include "daemon/attach/unmount.h"
+#include "daemon/process.h"
+#include "daemon/report.h"
+
+#define ANSWER_PATIENCE_MS 10000 /* a supervisor that is starting or ending does not listen */
+
+static int close_failed(struct record *record, bool force, struct error *error)
+{
+    record_load(record);
+    int result = leftovers_clear(record, force, error);
+    if (result == 0)
+        report_warning("%s had failed: %s; what was not yet flushed is lost", record->name,
+                       leftovers_reason(record));
+    return result;
+}
+
+/* Returns -ESRCH if there turns out to be no supervisor. */
+static int ask_supervisor(const struct record *record, bool force, struct error *error)
+{
+    struct patience patience = patience_for(ANSWER_PATIENCE_MS);
+    int result;
+    while ((result = control_close(record, force, error)) == -ESRCH) {
+        auto_close int lock_fd = registry_lock(record);
+        if (lock_fd == -ENOENT) /* it closed on its own */
+            return 0;
+        if (lock_fd != -EBUSY)
+            break;
+        if (!patience_pause(&patience))
+            return -EBUSY;
+    }
+    return result;
+}
+
+/* The supervisor does the work, and finishes it even if this process is interrupted. But one in a
+ * service cannot see others' open files, and none can see into another mount namespace. */
+static int close_gently(const struct record *record, struct error *error)
+{
+    int result = unmount_check_users(record, true, error);
+    if (result < 0 || record->mount_namespace == footprint_namespace())
+        return result ?: ask_supervisor(record, false, error);
+
+    /* Once unmounted, it must not stay unlocked. */
+    sigset_t signals, before;
+    process_stop_signals(&signals);
+    sigprocmask(SIG_BLOCK, &signals, &before);
+    struct error later_error;
+    result = unmount_all(record, 0, error);
+    int later = result == -EBUSY ? 0 : ask_supervisor(record, false, &later_error);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    if (later < 0)
+        *error = later_error;
+    return later ?: MIN(result, 0);
+}
+
+/* Our own namespace comes last: only the supervisor can get us past a disk that hangs. */
+static int close_by_force(const struct record *record, struct error *error)
+{
+    int result = ask_supervisor(record, true, error);
+    if (result == -EBUSY || result == -ESRCH)
+        return result;
+    struct error ignored;
+    int unmounted =
+        unmount_all(record, UNMOUNT_FORCE | UNMOUNT_DEAD, result < 0 ? &ignored : error);
+    return result ?: MIN(unmounted, 0);
+}
+
+int closing_run(struct record *record, bool force, struct error *error)
+{
+    int result =
+        record->supervised ? (force ? close_by_force : close_gently)(record, error) : -ESRCH;
+    return result == -ESRCH ? close_failed(record, force, error) : result;
+}

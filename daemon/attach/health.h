@@ -1,0 +1,8 @@
+/* Finding out whether a supervised volume really works. */
+#pragma once
+
+#include "daemon/attach/record.h"
+
+/* Bring the record up to date, with its trouble. It is stalled if the supervisor, or the server
+ * that holds a remote volume, does not answer in time. */
+void health_check(struct record *record);

@@ -1,0 +1,102 @@
+"""Commands that meet each other, an interruption, or a volume that has stalled."""
+
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+from attach.driving import (
+    children,
+    eventually,
+    mounts_under,
+    sleeper,
+    status,
+    stopped,
+    stored,
+    volumes,
+)
+from support import MIB, NBDCRYPT, Volume, nbdcrypt, run
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+FUSE_CACHE_SECONDS = 1.1  # after which the kernel asks the server again
+
+
+def start(*arguments):
+    return subprocess.Popen([NBDCRYPT, *arguments], stderr=subprocess.PIPE, text=True)
+
+
+def is_asking(process, place, name):
+    """Whether the process has connected to the volume's supervisor, which has not yet answered."""
+    assert process.poll() is None, process.stderr.read()
+    with open("/proc/net/unix", errors="replace") as sockets:
+        return sockets.read().count(f"{place}/run/{name}/control") > 1
+
+
+def test_of_six_mounts_on_one_directory_one_wins(place, disk, name, route):
+    for number in range(6):
+        run("cp", "--sparse=always", disk.path, place / f"{name}{number}.img")
+    options = (place / "mnt", "--key-file", disk.key_file, "--route", route)
+    racers = [start("mount", place / f"{name}{number}.img", *options) for number in range(6)]
+    said = [racer.communicate(timeout=60)[1] for racer in racers]
+    assert sorted(racer.returncode for racer in racers) == [0, 5, 5, 5, 5, 5], said
+    assert [volume["mount_points"] for volume in volumes()] == [[str(place / "mnt")]]
+
+
+def test_an_interrupted_close_leaves_it_mounted_or_locked(place, disk, name, route):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route)
+    (place / "mnt/file").write_text("kept")
+    with stopped(status(name)["pid"]):
+        closing = start("close", name)
+        eventually(lambda: is_asking(closing, place, name))
+        assert (place / "mnt/file").exists(), "nothing happens before the supervisor knows"
+        time.sleep(0.1)  # usually enough to send the request; either outcome is right
+        closing.send_signal(signal.SIGINT)
+        closing.communicate(timeout=60)
+    eventually(lambda: not volumes() or (place / "mnt/file").exists())
+    nbdcrypt("close", name, status=None)
+    assert stored(disk, "file") == b"kept"
+
+
+@needs_root
+def test_close_sees_users_that_the_supervisor_cannot(place, blank, name, route):
+    confined = ("setpriv", "--bounding-set", "-sys_ptrace", NBDCRYPT)
+    device = run(*confined, "open", *blank.arguments, "--route", route).out.strip()
+    with open(device, "rb") as file, sleeper(stdin=file) as user:
+        assert f"sleep ({user.pid})" in nbdcrypt("close", name, status=5).err
+        assert len(file.read(10)) == 10
+
+
+@pytest.mark.parametrize("spelling", ["mnt", "mnt/", "run/{name}/fuse/volume"])
+def test_force_reaches_the_supervisor_of_a_stalled_mount(place, disk, name, spelling):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse")
+    (place / "mnt/file").write_text("kept")
+    staff = children(status(name)["pid"])
+    with stopped(staff["fuse2fs"]), stopped(staff["nbdfuse"]):
+        time.sleep(FUSE_CACHE_SECONDS)
+        closing = start("close", "--force", f"{place}/{spelling.format(name=name)}")
+        eventually(lambda: is_asking(closing, place, name))
+    closing.communicate(timeout=60)
+    assert closing.returncode == 0 and stored(disk, "file") == b"kept"
+
+
+@needs_root
+def test_a_stalled_loop_volume_holds_up_no_other(place, blank, name):
+    nbdcrypt("open", *blank.arguments, "--route", "loop")
+    with stopped(children(status(name)["pid"])["nbdfuse"]):
+        time.sleep(FUSE_CACHE_SECONDS)
+        other = Volume.format(place / "other.img", size=MIB)
+        nbdcrypt("open", *other.arguments, "--route", "fuse", timeout=30)
+        nbdcrypt("serve", *other.arguments, status=5, timeout=30)
+        nbdcrypt("close", other.path, timeout=30)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("program", "options"), [("fuse2fs", ()), ("nbdkit", ("--readonly",))], ids=str
+)
+def test_force_gets_past_whatever_has_stalled(place, disk, name, program, options):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse", *options)
+    os.kill(children(status(name)["pid"])[program], signal.SIGSTOP)
+    assert "does not answer" in nbdcrypt("close", "--force", place / "mnt", status=4).err
+    assert not mounts_under(place)

@@ -1,0 +1,93 @@
+"""The ext4 features that the fuse route vouches for, and those that it warns of."""
+
+import os
+import random
+import re
+
+import pytest
+from attach.driving import plain_copy
+from stack.helpers import sparse
+from support import MIB, ROOT, nbdcrypt, run, tool
+
+# Between them, every feature that mounts for writing without a warning.
+KEPT_CORRECT = [
+    "has_journal,metadata_csum_seed,orphan_file,fast_commit,stable_inodes",
+    "^extent,^64bit,^flex_bg,^metadata_csum,^resize_inode,uninit_bg,meta_bg,sparse_super2",
+]
+
+
+def make_filesystem(place, volume, features, *options):
+    plain = sparse(place / "plain", 16 * MIB)
+    run(tool("mkfs.ext4"), "-qF", "-b", "4096", "-O", features, *options, plain)
+    volume.write(plain.read_bytes())
+    return set(re.search("features: +(.*)", run(tool("dumpe2fs"), "-h", plain).out)[1].split())
+
+
+def mount(place, volume, *options):
+    return nbdcrypt("mount", *volume.arguments, place / "mnt", "--route", "fuse", *options).err
+
+
+def listed(name):
+    source = (ROOT / "daemon/attach/fuse2fs.c").read_text()
+    return set(re.findall(r'"(\w+)"', source.split(f"{name}[] = {{")[1].split("}")[0]))
+
+
+def churn(directory):
+    """Make, change, move and remove files, and return those that remain."""
+    dice, files = random.Random(1), {}
+    (directory / "sub").mkdir(parents=True)
+    for number in range(80):
+        name = f"{number}" + "x" * dice.randrange(100)
+        files[name] = dice.randbytes(dice.choice([0, 50, 150, 5000, 60000]))
+        (directory / name).write_bytes(files[name])
+    for number, name in enumerate(list(files)):
+        if number % 4 == 0:
+            (directory / name).unlink()
+            del files[name]
+        elif number % 4 == 1:
+            os.truncate(directory / name, 4500)
+            files[name] = files[name][:4500].ljust(4500, b"\0")
+        elif number % 4 == 2:
+            (directory / name).rename(directory / "sub" / name)
+            files[f"sub/{name}"] = files.pop(name)
+    return files
+
+
+def contents(directory):
+    found = (file for file in directory.rglob("*") if file.is_file())
+    return {str(file.relative_to(directory)): file.read_bytes() for file in found}
+
+
+def test_the_installed_fuse2fs_keeps_every_listed_feature_correct(place, blank, name):
+    tried = set()
+    for features in KEPT_CORRECT:
+        tried |= make_filesystem(place, blank, features)
+        assert "warning" not in mount(place, blank)
+        files = churn(place / "mnt/tree")
+        nbdcrypt("close", name)
+        copy = place / features
+        copy.mkdir()
+        run(tool("debugfs"), "-R", f"rdump tree {copy}", plain_copy(blank))
+        assert contents(copy / "tree") == files
+    assert tried == listed("kept_correct")
+
+
+def test_it_reads_more_than_it_keeps_correct(place, blank, name):
+    files = {f"{size}": random.Random(size).randbytes(size) for size in (0, 50, 150, 5000, 90000)}
+    (place / "tree").mkdir()
+    for file, data in files.items():
+        (place / "tree" / file).write_bytes(data)
+    features = listed("read_correctly") - {"orphan_present"}  # which only a kernel sets
+    make_filesystem(place, blank, ",".join(features), "-N", "256", "-d", place / "tree")
+    assert "warning" not in mount(place, blank, "--readonly")
+    assert contents(place / "mnt") == files
+
+
+@pytest.mark.parametrize(
+    ("feature", "options"),
+    [("casefold", ()), ("casefold", ("--readonly",)), ("encrypt", ()), ("quota", ())],
+    ids=str,
+)
+def test_any_other_feature_is_named(place, blank, feature, options):
+    make_filesystem(place, blank, feature)
+    assert f"this filesystem's {feature}: files may be" in mount(place, blank, *options)

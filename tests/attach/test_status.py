@@ -1,0 +1,107 @@
+"""What status, mount and their hints say of a volume that is not as it was."""
+
+import contextlib
+import os
+import shlex
+import signal
+
+import pytest
+from attach.driving import children, eventually, has_ended, mounts_under, status, stopped, stored
+from stack.helpers import background, sparse
+from support import MIB, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
+
+
+@contextlib.contextmanager
+def remote(place, disk, *options):
+    """Open the volume through a server of its own, and yield that."""
+    socket = place / "remote"
+    with background("nbdkit", "-f", "-U", socket, "file", disk.path, ready=socket.exists) as server:
+        address = f"nbd+unix:///?socket={socket}"
+        nbdcrypt("open", address, disk.path.stem, "--key-file", disk.key_file, *options)
+        try:
+            yield server
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize("options", [(), ("--readonly",)], ids=["writable", "readonly"])
+def test_a_remote_server_that_died_while_idle(place, blank, name, options):
+    with remote(place, blank, *options) as server:
+        assert status(name)["state"] == "open"
+        server.kill()
+        server.wait()
+        shown = status(name)
+    assert shown["state"] == "failed" and "server has gone" in shown["failure"]
+
+
+@pytest.mark.unsanitized
+def test_a_remote_server_that_does_not_answer(place, blank, name):
+    with remote(place, blank) as server:
+        with stopped(server.pid):
+            assert status(name)["state"] == "stalled"
+        assert status(name)["state"] == "open"
+        nbdcrypt("close", name)
+
+
+def test_a_damaged_sector_is_not_a_dead_server(place, name):
+    disk = Volume.format(place / f"{name}.img", "--authenticated", size=MIB)
+    disk.write(bytes(MIB))
+    with disk.path.open("r+b") as file:
+        file.seek(-MIB - 8192, os.SEEK_END)
+        file.write(bytes(MIB))
+    with remote(place, disk, "--readonly", "--route", "fuse"):
+        shown = status(name)
+    assert shown["state"] == "open" and shown["failed_checks"] > 0
+
+
+def test_fuse2fs_that_died(place, disk, name):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse")
+    fuse2fs = children(status(name)["pid"])["fuse2fs"]
+    os.kill(fuse2fs, signal.SIGKILL)
+    eventually(lambda: has_ended(fuse2fs) and len(os.listdir(f"/proc/{fuse2fs}/task")) == 1)
+    shown = status(name)
+    assert (shown["state"], shown["failure"]) == ("failed", "fuse2fs died")
+    assert "fuse2fs" in nbdcrypt("close", name, status=4).err
+    assert not mounts_under(place)
+
+
+@pytest.mark.parametrize("second", ["a", "b"])
+def test_after_umount_it_mounts_again(place, disk, name, route, second):
+    nbdcrypt("mount", *disk.arguments, place / "a", "--route", route)
+    (place / "a/file").write_text("kept")
+    run(*(("fusermount3", "-u") if route == "fuse" else ("umount",)), place / "a")
+    shown = status(name)
+    assert (shown["state"], shown["mount_points"]) == ("open", [])
+    assert ", on " not in nbdcrypt("open", *disk.arguments, status=5).err
+
+    nbdcrypt("mount", *disk.arguments, place / second, "--route", route)
+    assert status(name)["mount_points"] == [str(place / second)]
+    assert (place / second / "file").read_text() == "kept"
+    assert f"on {place / second}" in nbdcrypt("mount", *disk.arguments, place / "c", status=5).err
+    nbdcrypt("close", name)
+    assert not (place / "a").exists() and stored(disk, "file") == b"kept"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root for loop devices")
+def test_small_blocks_are_not_called_damage(place, blank, name):
+    run(tool("mkfs.ext4"), "-q", "-b", "1024", sparse(place / "plain", 16 * MIB))
+    blank.write((place / "plain").read_bytes())
+    mount = ("mount", *blank.arguments, place / "mnt")
+    refusal = nbdcrypt(*mount, "--route", "loop", status=4).err
+    assert "block size of 1024" in refusal and "sector size of 4096" in refusal
+    assert "damaged" not in refusal and "--route fuse" in refusal
+    nbdcrypt(*mount, "--route", "fuse")
+    assert (place / "mnt/lost+found").is_dir()
+
+
+def test_a_hint_names_the_partition_and_header_from_any_directory(place, name):
+    image = sparse(place / f"{name}.img", 8 * MIB)
+    run(tool("sfdisk"), "-q", image, input=b"2048,2048\n4096,8192\n")
+    where = (image.name, "--partition", "2", "--header", "my header")
+    options = {"cwd": place, "input": PASSPHRASE + b"\n"}
+    nbdcrypt("format", *where, *QUICK_KDF, **options)
+    refusal = nbdcrypt("mount", *where, "mnt", status=4, **options).err
+    assert f"partition 2 of {image} opens, but holds no filesystem" in refusal
+    hinted = shlex.split(refusal.split("nbdcrypt open ")[1].split(";")[0])
+    nbdcrypt("open", *hinted, input=options["input"], cwd="/")
+    assert status(name)["size"] == 4 * MIB
