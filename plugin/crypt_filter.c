@@ -69,6 +69,8 @@ static int open_volume(bool readonly, struct error *error)
     int result =
         backend_store_open(&opened, backend, readonly, parallel, carryover, &traits, error);
     spec.readonly = readonly || !traits.writable;
+    if (result == 0 && !supervised && !spec.readonly)
+        result = standalone_check_writable(error);
     if (result < 0 || (result = volume_open(&volume, opened, &spec, key, carryover, error)) < 0)
         return result;
     if (!supervised && !spec.readonly && !traits.can_flush) /* the command warns for itself */

@@ -15,6 +15,8 @@ static bool from_key_file;
 static int keyslot = LUKS_ANY_KEYSLOT;
 static int header_fd = -1;
 static bool allow_discards;
+static int refusal_result; /* why the volume must not be written, or 0 */
+static struct error refusal;
 
 static int read_passphrase(const char *value, struct error *error)
 {
@@ -78,11 +80,18 @@ int standalone_unlock(struct store *store, struct volume_spec *spec, struct secr
     int result = fd < 0 ? 0 : file_store_new(&detached, fd, NULL, error);
     struct store *header = detached ? detached : store;
     if (result < 0 || (result = luks_read(&luks, header, error)) < 0 ||
-        (result = luks_volume_spec(luks, detached != NULL, spec, error)) < 0 ||
-        (detached && (result = luks_protect(store, spec, luks, error)) < 0))
+        (result = luks_volume_spec(luks, detached != NULL, spec, error)) < 0)
         return result;
+    refusal_result = detached ? luks_protect(store, spec, luks, &refusal) : 0;
     spec->allow_discards |= allow_discards;
     result = luks_unlock(luks, header, secret, keyslot, key, error);
     secret_wipe_stack();
     return from_key_file ? key_file_hint(secret, result, error) : result;
+}
+
+int standalone_check_writable(struct error *error)
+{
+    if (refusal_result < 0)
+        *error = refusal;
+    return refusal_result;
 }

@@ -13,3 +13,6 @@ int standalone_config_complete(void);
 /* Forgets the passphrase, whatever the result. */
 int standalone_unlock(struct store *store, struct volume_spec *spec, struct secret **key,
                       struct error *error);
+
+/* After standalone_unlock: fails if writing would ruin a header that the plugin holds. */
+int standalone_check_writable(struct error *error);

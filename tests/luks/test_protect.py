@@ -151,6 +151,8 @@ def test_the_filter_alone_protects_a_header(image, detached, tmp, capfd):
         client.connect_command(["nbdkit", "-s", "--log=stderr", *map(str, arguments)])
         client.pwrite(noise(4096), 0)
     assert OVERWRITE in capfd.readouterr().err
+    with nbdkit(tmp, "-r", *arguments) as uri, connect(uri) as reader:
+        assert len(reader.pread(4096, 0)) == 4096
 
 
 def test_the_filter_alone_writes_with_a_backup(tmp):
