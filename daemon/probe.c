@@ -1,8 +1,10 @@
 #include "daemon/probe.h"
 
 #include "base/size.h"
+#include "daemon/attach/device.h"
 
 #include <blkid/blkid.h>
+#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -21,31 +23,70 @@ bool probe_is_tag(const char *image)
     return false;
 }
 
-/* Without a cache, which may remember a drive that has been replugged. A filesystem inside a volume
- * often has the volume's label, so a LUKS header is preferred. Returns how many devices tie. */
+/* Whether the kernel's name is that of an open volume's device, or of a partition of one. */
+static bool is_open_volume(const char *name)
+{
+    glob_t links = { 0 };
+    bool found = false;
+    glob(DEVICE_DIRECTORY "/*", 0, NULL, &links);
+    for (size_t i = 0; i < links.gl_pathc && !found; i++) {
+        auto_free char *node = realpath(links.gl_pathv[i], NULL);
+        size_t length = node ? strlen(basename(node)) : 0;
+        found = node && strncmp(name, basename(node), length) == 0 && strchr("p", name[length]);
+    }
+    globfree(&links);
+    return found;
+}
+
+/* Read either the open volumes or all other disks into the cache. */
+static void probe_disks(blkid_cache cache, bool open_volumes)
+{
+    FILE *list = fopen("/proc/partitions", "re");
+    char line[256], path[128] = "/dev/", *name = path + strlen(path);
+    while (list && fgets(line, sizeof line, list))
+        if (sscanf(line, "%*u %*u %*u %100s", name) == 1 && is_open_volume(name) == open_volumes)
+            blkid_get_dev(cache, path, BLKID_DEV_NORMAL);
+    if (list)
+        fclose(list);
+}
+
+/* A filesystem inside a volume often has the volume's label, so a LUKS header is preferred.
+ * Returns how many devices tie. */
+static int choose_tagged(blkid_cache cache, const char *type, const char *value, char **path,
+                         bool *best_is_luks)
+{
+    blkid_dev device;
+    int count = 0;
+    blkid_dev_iterate devices = blkid_dev_iterate_begin(cache);
+    blkid_dev_set_search(devices, (char *)type, (char *)value);
+    while (blkid_dev_next(devices, &device) == 0) {
+        bool is_luks = blkid_dev_has_tag(device, "TYPE", "crypto_LUKS");
+        if (count == 0 || is_luks > *best_is_luks) {
+            free(*path);
+            *path = strdup(blkid_dev_devname(device));
+            *best_is_luks = is_luks;
+            count = 0;
+        }
+        count += is_luks == *best_is_luks;
+    }
+    blkid_dev_iterate_end(devices);
+    return count;
+}
+
+/* Without a stored cache, which may remember a drive that has been replugged. An open volume may
+ * have stalled, so those are read only if no other disk has such a header. */
 static int find_tagged(const char *tag, char **path)
 {
     auto_free char *type = NULL, *value = NULL;
     blkid_cache cache = NULL;
-    blkid_dev device;
     int count = 0;
-    bool best_is_luks = false;
+    bool is_luks = false;
     if (blkid_parse_tag_string(tag, &type, &value) != 0 || blkid_get_cache(&cache, "/dev/null") < 0)
         return 0;
-    blkid_probe_all(cache);
-    blkid_dev_iterate devices = blkid_dev_iterate_begin(cache);
-    blkid_dev_set_search(devices, type, value);
-    while (blkid_dev_next(devices, &device) == 0) {
-        bool is_luks = blkid_dev_has_tag(device, "TYPE", "crypto_LUKS");
-        if (count == 0 || is_luks > best_is_luks) {
-            free(*path);
-            *path = strdup(blkid_dev_devname(device));
-            best_is_luks = is_luks;
-            count = 0;
-        }
-        count += is_luks == best_is_luks;
+    for (int open_volumes = 0; open_volumes < 2 && !is_luks; open_volumes++) {
+        probe_disks(cache, open_volumes);
+        count = choose_tagged(cache, type, value, path, &is_luks);
     }
-    blkid_dev_iterate_end(devices);
     blkid_put_cache(cache);
     /* Those who may not read the disks can still follow udev's links. */
     if (count == 0 && (*path = blkid_evaluate_tag(type, value, NULL)))

@@ -16,6 +16,7 @@ from attach.driving import (
     stored,
     volumes,
 )
+from stack.helpers import loop_device
 from support import MIB, NBDCRYPT, Volume, nbdcrypt, run
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -85,7 +86,9 @@ def test_a_stalled_loop_volume_holds_up_no_other(place, blank, name):
     nbdcrypt("open", *blank.arguments, "--route", "loop")
     with stopped(children(status(name)["pid"])["nbdfuse"]):
         time.sleep(FUSE_CACHE_SECONDS)
-        other = Volume.format(place / "other.img", size=MIB)
+        other = Volume.format(place / "other.img", "--label", f"{name}-2", size=MIB)
+        with loop_device(other.path):
+            nbdcrypt("info", f"LABEL={name}-2", timeout=30)
         nbdcrypt("open", *other.arguments, "--route", "fuse", timeout=30)
         nbdcrypt("serve", *other.arguments, status=5, timeout=30)
         nbdcrypt("close", other.path, timeout=30)
