@@ -20,7 +20,8 @@ or *PARTLABEL=* of a disk, or one of the *ADDRESSES* below. Options may stand
 before or after operands; *--* ends them. *nbdcrypt* _COMMAND_ *--help* lists
 those that a command takes.
 
-A volume has one writer or any number of readers at a time.
+A volume has one writer or any number of readers at a time. After one is
+killed, the next waits up to 15 minutes for its nbdkit to finish flushing.
 
 # EXAMPLES
 
@@ -44,8 +45,11 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	reads as noise (as zeroes, if the volume is authenticated).
 
 *mount* _IMAGE_ _DIRECTORY_
-	Open the volume and mount its filesystem. Removable media get
-	*nosuid,nodev*. Without root, ext2, ext3 and ext4 are mounted through FUSE.
+	Open the volume and mount its filesystem. What lies on removable media or
+	on another machine gets *nosuid,nodev*. Without root, ext2, ext3 and ext4 are
+	mounted through FUSE, with a warning for each feature that fuse2fs is not
+	known to handle. After *umount*(8) the volume stays open; *mount* then closes
+	it and mounts it again.
 
 *open* _IMAGE_ [_NAME_]
 	Attach the volume as _/dev/nbdcrypt/NAME_, in the background, and print
@@ -55,11 +59,13 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 
 *close* _NAME_|_IMAGE_|_DIRECTORY_
 	Unmount, flush, detach and wipe the key. If the volume is busy, name its
-	users. *--force* cuts them off, and gets rid of an unplugged drive.
+	users. *--force* cuts them off, and gets rid of an unplugged drive; but on a
+	filesystem that cannot be shut down, such as vfat or btrfs, the writers must
+	end first. The status is 4 if any write was lost, as on a full disk.
 
 *status* [_NAME_]
-	Show the open volumes, and clear away what a crash left behind. A _NAME_ that
-	is not open gives status 4.
+	Show the open volumes and whether they work, and clear away what a crash left
+	behind. A _NAME_ that is not open gives status 4.
 
 *serve* _IMAGE_
 	Serve the plaintext on a Unix socket that only you can reach. The first line
@@ -68,19 +74,23 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 
 *info* _IMAGE_
 	Show what a volume is. Needs no key. One that nbdcrypt cannot open is
-	described too, with status 4.
+	described too, with status 4. If the disk's length is an obstacle to
+	dm-crypt, it says so; in JSON that is *dm_crypt_obstacle*.
 
 *key add*, *key change*, *key remove*, *key list*, *key test* _IMAGE_
 	Manage the keys, even of an open volume. If power fails during a change,
 	the old key or the new one works. *key remove* removes the key that you
 	give; with *--key-slot* it removes that slot, and you give a key that stays.
-	The last key goes only with confirmation.
+	The last key goes only with confirmation. *key change* and *key remove* act
+	on one keyslot, and warn of every other that the old key still opens.
 
 *header backup*, *header restore* _IMAGE_ _FILE_
 	Save or put back the header and keyslots, in cryptsetup's format. A backup
 	opens the volume with the keys of its day for ever. A backup never
 	overwrites a file. Restoring needs a closed volume, and onto a different one
-	confirmation.
+	confirmation. A volume that has grown keeps its size. If a keyslot has been
+	erased, *header backup* gives status 4, and keeps the file only if another
+	key is whole; restoring such a backup needs confirmation.
 
 *import* _IMAGE_ *--from* _FILE_
 	Encrypt a plaintext image into the start of the volume, after asking. A
@@ -175,7 +185,9 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 	The size of the volume key, where the cipher offers a choice.
 
 *--header* _FILE_
-	The header is in this file, and _IMAGE_ holds only data.
+	The header is in this file, and _IMAGE_ holds only data. Writing is refused
+	if the data would lie over a LUKS header, or if _IMAGE_ has a header of its
+	own for another volume key.
 
 *--partition* _NUMBER_
 	The volume is in this partition of _IMAGE_.
@@ -243,7 +255,8 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 # ADDRESSES
 
 A volume on another machine is decrypted on this one, so only ciphertext
-crosses the network. Nothing locks it: make sure that it has one writer.
+crosses the network. Nothing locks it: make sure that it has one writer. A server
+that cannot flush gets a warning: if it loses power, saved data may be lost.
 
 *nbd://*_HOST_[:_PORT_][/_EXPORT_], *nbd+unix:///?socket=*_PATH_
 	Any NBD URI. The server must accept a second connection after the first has
