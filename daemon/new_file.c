@@ -137,9 +137,10 @@ void new_file_end(struct new_file *file)
 {
     if (!file->path)
         return;
-    /* In this order, because NFS and FUSE only rename a file that is open. */
-    close(file->fd);
+    /* In this order: libfuse hears of a close late, and if that crosses the removal, it keeps the
+     * file for good under a hidden name. */
     remove_draft(file);
+    close(file->fd);
     interrupt_undo_remove(&file->undo);
     file->path = NULL;
 }

@@ -59,6 +59,15 @@ def test_a_killed_export_leaves_at_most_a_private_draft(volume, tmp, directory):
     assert left == ([("nbdcrypt-unfinished-", 0o600)] if directory.is_mount() else [])
 
 
+def test_a_draft_is_removed_before_it_is_closed(volume, tmp):
+    """The other order races in libfuse, which then keeps the plaintext under a hidden name."""
+    with plain_filesystem(tmp) as directory:
+        command = ("export", *volume.arguments, "--to", directory / "out")
+        with paused(tmp, "/^unlink:when=1", *command, also=["fdatasync:error=EIO"]) as process:
+            assert list(directory.glob(".fuse_hidden*"))
+        assert process.returncode == 4 and not names(directory)
+
+
 def test_an_ignored_hangup_stays_ignored(volume, tmp, directory):
     prefix = (*meddled(tmp, "write,pwrite64:when=1:signal=HUP"), "nohup", NBDCRYPT)
     run(*prefix, "export", *volume.arguments, "--to", directory / "out")
