@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 
@@ -69,11 +68,14 @@ def paused(tmp, moment, *arguments, also=()):
     prefix, trace = meddled(tmp, f"{moment}:signal=STOP", *also), tmp / "trace"
     trace.write_text("")
     command = [str(word) for word in (*prefix, NBDCRYPT, *arguments)]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        eventually(lambda: process.poll() is not None or "stopped by" in trace.read_text())
-        (pid,) = re.findall(r"(\d+) +--- stopped by", trace.read_text())
+    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "process_group": 0}
+    with subprocess.Popen(command, **options) as process:
         try:
+            eventually(lambda: process.poll() is not None or "stopped by" in trace.read_text())
+            assert process.poll() is None, process.stderr.read()
             yield process
-        finally:
-            os.kill(int(pid), signal.SIGCONT)
+            os.killpg(process.pid, signal.SIGCONT)
             process.err = process.communicate(timeout=60)[1].decode()
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
