@@ -1,6 +1,7 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "daemon/new_file.h"
 #include "daemon/probe.h"
 #include "daemon/report.h"
 #include "daemon/target.h"
@@ -10,7 +11,6 @@
 #include "io/lock.h"
 #include "volume/luks/backup.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 /* keys gets the backup's, as they read back. */
@@ -37,8 +37,7 @@ static int fill_backup(const struct target *target, int fd, const char *path,
     struct error refusal;
     if (luks_restore_check(saved, target->header, &refusal) < 0)
         report_warning("nbdcrypt will not restore %s: %s", path, refusal.message);
-    r = file_sync_entry(path);
-    return r < 0 ? error_system(error, r, "cannot record %s in its directory", path) : 0;
+    return 0;
 }
 
 static int backup(const struct options *options, struct error *error)
@@ -50,18 +49,15 @@ static int backup(const struct options *options, struct error *error)
         (r = target_read_header(target, options, error)) < 0)
         return r;
 
-    auto_close int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0 && errno == EEXIST) {
+    auto_new_file struct new_file file = { 0 };
+    if ((r = new_file_start(&file, path, false, error)) == -EEXIST) {
         error_set(error, EINVAL, "%s exists, and a backup never overwrites a file", path);
         return error_hint(error, -EINVAL, "choose another name, or remove it first");
     }
-    if (fd < 0)
-        return error_system(error, errno, "cannot create %s", path);
     struct luks_keys keys = { 0 };
-    if ((r = fill_backup(target, fd, path, &keys, error)) < 0) {
-        unlink(path);
+    if (r < 0 || (r = fill_backup(target, file.fd, path, &keys, error)) < 0 ||
+        (r = new_file_keep(&file, error)) < 0)
         return r;
-    }
     if (luks_damage(target->luks))
         report_warning("%s: %s; the backup has two sound ones", target->header_name,
                        luks_damage(target->luks));

@@ -134,6 +134,15 @@ def test_a_new_image_cannot_be_its_own_detached_header(tmp):
     assert not names(tmp)
 
 
+def test_an_interrupted_header_backup_leaves_no_file(volume, tmp, directory):
+    command = ("header", "backup", volume.path, directory / "backup")
+    interrupted(tmp, "pwrite64:when=1", *command)
+    assert not names(directory)
+    nbdcrypt(*command)
+    assert names(directory) == {"backup"}
+    nbdcrypt("key", "test", *volume.arguments, "--header", directory / "backup")
+
+
 def test_an_interrupted_enable_leaves_no_file(volume, tmp, directory, monkeypatch):
     monkeypatch.setenv("NBDCRYPT_CONFIG_DIR", str(directory))
     interrupted(tmp, "write:when=1", "enable", volume.path, "v")
