@@ -52,7 +52,8 @@ nbdkit -f -U ~/private.sock --filter=crypt file disk.img passphrase=-
 	Try only this keyslot.
 
 *header=*_FILE_
-	A detached LUKS header.
+	A detached LUKS header. If writing would ruin a volume whose header the
+	plugin holds, clients are refused unless nbdkit has *-r*.
 
 *allow-discards=true*
 	Offer trim, and pass it on to the plugin. The header's flag does the same.
