@@ -15,6 +15,9 @@ static inline int complain(const struct error *error)
 static inline int parse_flag(const char *value, bool *flag)
 {
     int parsed = nbdkit_parse_bool(value);
-    *flag = parsed > 0;
-    return parsed < 0 ? -1 : 0;
+    if (parsed < 0)
+        return -1;
+    /* Not "parsed > 0": QEMU 7.2's emulator stores the wrong value if a setg meets a new page. */
+    *flag = parsed;
+    return 0;
 }
