@@ -72,7 +72,7 @@ static int hand_over(struct server *server, struct error *error)
         !receive_reply(server, &server->opened)) {
         error_set(error, ECHILD, "nbdkit did not start, as it says above");
         return error_hint(error, -ECHILD,
-                          "after an upgrade of nbdkit, nbdcrypt must be rebuilt or upgraded too");
+                          "%s", server->target->fd < 0 ? "check the address, and that its server takes a second connection" : "after an upgrade of nbdkit, nbdcrypt must be rebuilt or upgraded too");
     }
     if (server->opened.result == 0)
         return 0;

@@ -18,6 +18,7 @@
 
 #define STOP_PATIENCE_MS 3000 /* at shutdown its users have just been told to stop, too */
 #define FUSE2FS_PATIENCE_MS 20000
+#define FUSE2FS_STEP_MS 100
 
 struct attachment {
     const struct attach_request *request;
@@ -130,15 +131,21 @@ static int bring_up(struct attachment *attachment, struct error *error)
 }
 
 /* fuse2fs writes its last blocks after the unmount, and then exits. Asked to, it does the same
- * while it still has users; but a signal after the unmount would cut those writes short. */
-static int await_fuse2fs(struct helper *fuse2fs, bool in_use, bool force, struct error *error)
+ * while it still has users; but a signal after the unmount would cut those writes short. So the
+ * time that the disk takes does not count. */
+static int await_fuse2fs(struct pipeline *pipeline, bool in_use, bool force, struct error *error)
 {
-    int result = helper_wait(fuse2fs, in_use ? 0 : FUSE2FS_PATIENCE_MS, error);
+    struct helper *fuse2fs = &pipeline->fuse2fs;
+    int result = helper_wait(fuse2fs, 0, error);
+    for (int idle_ms = 0; result == -ETIMEDOUT && !in_use && idle_ms < FUSE2FS_PATIENCE_MS;) {
+        result = helper_wait(fuse2fs, FUSE2FS_STEP_MS, error);
+        idle_ms += pipeline_awaits_disk(pipeline) ? 0 : FUSE2FS_STEP_MS;
+    }
     if (result != -ETIMEDOUT)
         return result;
     if (!force) {
-        error_set(error, EBUSY, "fuse2fs is still writing, or mounted somewhere out of sight");
-        return error_hint(error, -EBUSY, "try again in a while");
+        error_set(error, EBUSY, "fuse2fs does not end: it may be mounted somewhere out of sight");
+        return error_hint(error, -EBUSY, "unmount it there, or add --force");
     }
     helper_signal(fuse2fs, SIGTERM);
     helper_wait(fuse2fs, -1, error); /* it takes being interrupted for a failure */
@@ -168,7 +175,7 @@ static int take_out_of_use(struct attachment *attachment, bool force, struct err
 
     struct error next_error;
     int result = forced == -EBUSY ? -EIO : MIN(forced, 0);
-    int next = await_fuse2fs(&attachment->pipeline.fuse2fs, forced != 0, force, &next_error);
+    int next = await_fuse2fs(&attachment->pipeline, forced != 0, force, &next_error);
     if (next == 0 && !force)
         next = unmount_check_users(record, false, &next_error);
     if (next == -EBUSY) {

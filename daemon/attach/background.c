@@ -124,26 +124,26 @@ static int fork_supervisor(const char *image, const struct options *options,
                      : await_outcome(read_fd, child, error);
 }
 
-/* The lock on the image would refuse a second use too, but could only name a process. A volume that
- * was mounted and has been unmounted gives way to a new mount, which takes over its name;
- * then this returns 1. */
-static int check_second_use(struct record *other, bool mounting, bool readonly, const char *image,
-                            struct error *error)
+/* The lock on the image would refuse a second use too, but could only name a process. Returns 1 for
+ * a volume that was mounted here and has been unmounted, which gives way to a new mount. */
+static int check_second_use(const struct record *other, const char *image, bool mounting,
+                            const struct options *options, struct error *error)
 {
     auto_footprint struct footprint footprint = { 0 };
     int result = footprint_read(&footprint, other, error);
     if (result < 0)
         return result;
     const char *place = footprint.mount_count ? mnt_fs_get_target(footprint.mounts[0]) : NULL;
-    if (mounting && !place && other->background && other->ready && other->mount_point[0]) {
-        report_note("%s was unmounted and still open; closing it first", other->name);
-        return closing_run(other, false, error) ?: 1;
-    }
-    if (other->readonly && readonly)
+    auto_free char *title = target_name(other->backing, options->partition);
+    bool could_mount = mounting && !place && title && strcmp(title, other->title) == 0 &&
+                       other->mount_namespace == footprint_namespace();
+    if (could_mount && other->background && other->ready && other->mount_point[0])
+        return 1;
+    if (other->readonly && options->readonly)
         return 0;
     error_set(error, EBUSY, "%s is already open as %s%s%s", image, other->name,
               place ? ", on " : "", place ?: "");
-    if (mounting && !place && other->node[0])
+    if (could_mount && other->node[0])
         return error_hint(error, -EBUSY, "mount %s with mount(8), or first run: nbdcrypt close %s",
                           other->device, other->name);
     return error_hint(error, -EBUSY, "to start again, run: nbdcrypt close %s", other->name);
@@ -166,18 +166,18 @@ int background_attach(struct record *record, const char *image, const char *name
                       const char *mount_point, const struct options *options, struct error *error)
 {
     char invented[ATTACH_NAME_MAX + 1], directory[PATH_MAX];
-    struct registry registry = { 0 };
+    auto_registry struct registry registry = { 0 };
+    struct record *unmounted = NULL;
     int result = registry_read(&registry, error);
-    invent_name(invented, &registry, image);
     for (size_t i = 0; result == 0 && i < registry.count; i++) {
         struct record *other = &registry.records[i];
         if (other->supervised && backing_is(other, image) &&
-            (result = check_second_use(other, mount_point, options->readonly, image, error)) > 0)
-            RECORD_SET(invented, other->name);
+            (result = check_second_use(other, image, mount_point, options, error)) > 0)
+            unmounted = other;
     }
-    registry_release(&registry);
     if (result < 0)
         return result;
+    invent_name(invented, &registry, image);
 
     struct attach_request request = {
         .name = name ? name : invented,
@@ -189,6 +189,12 @@ int background_attach(struct record *record, const char *image, const char *name
     if (mount_point && mount_point_resolve(directory, mount_point) == 0)
         request.mount_point = directory;
     result = attach_check(options, &request, error);
+    if (result == 0 && unmounted) {
+        report_note("%s was unmounted and still open; closing it first", unmounted->name);
+        result = closing_run(unmounted, false, error);
+        RECORD_SET(invented, unmounted->name);
+    }
+    registry_release(&registry); /* the supervisor would keep it for life */
     if (result == 0)
         result = registry_prepare(record, request.name, error);
     if (result == 0)

@@ -8,35 +8,35 @@
 
 DEFINE_RELEASE(blkid_probe, blkid_free_probe);
 
-static void describe_partition(struct record *record, int fd)
+static const char *value_of(blkid_probe probe, const char *name)
 {
-    auto_release(blkid_free_probe) blkid_probe probe = blkid_new_probe();
-    if (!probe || blkid_probe_set_device(probe, fd, 0, 0) != 0)
+    const char *value = "";
+    blkid_probe_lookup_value(probe, name, &value, NULL);
+    return value;
+}
+
+/* What the disk itself tells. */
+static void identify(struct record *record)
+{
+    record->backing_id = file_id_of_path(record->backing);
+    auto_release(blkid_free_probe) blkid_probe probe =
+        blkid_new_probe_from_filename(record->backing);
+    if (!probe)
         return;
-    blkid_probe_enable_superblocks(probe, false);
     blkid_probe_enable_partitions(probe, true);
     blkid_probe_set_partitions_flags(probe, BLKID_PARTS_ENTRY_DETAILS);
     blkid_do_fullprobe(probe);
-    const char *uuid = "", *label = "";
-    blkid_probe_lookup_value(probe, "PART_ENTRY_UUID", &uuid, NULL);
-    blkid_probe_lookup_value(probe, "PART_ENTRY_NAME", &label, NULL);
-    RECORD_SET(record->partition_uuid, uuid);
-    RECORD_SET(record->partition_label, label);
+    RECORD_SET(record->uuid, value_of(probe, "UUID"));
+    RECORD_SET(record->label, value_of(probe, "LABEL"));
+    RECORD_SET(record->partition_uuid, value_of(probe, "PART_ENTRY_UUID"));
+    RECORD_SET(record->partition_label, value_of(probe, "PART_ENTRY_NAME"));
 }
 
 void backing_describe(struct record *record, const struct target *target,
                       const struct options *options)
 {
-    struct stat status;
     RECORD_SET(record->backing, target->path);
-    if (fstat(target->fd, &status) == 0)
-        record->backing_id = file_id_of_status(&status);
-    if (target->luks) {
-        RECORD_SET(record->uuid, luks_uuid(target->luks));
-        RECORD_SET(record->label, luks_label(target->luks));
-    }
-    if (target->is_device)
-        describe_partition(record, target->fd);
+    identify(record);
 
     char link[32];
     snprintf(link, sizeof link, "/proc/self/fd/%d", target->header_fd);
@@ -67,12 +67,15 @@ static bool has_tag(const struct record *record, const char *text)
     return false;
 }
 
-bool backing_is(const struct record *record, const char *image)
+bool backing_is(struct record *record, const char *image)
 {
     char path[PATH_MAX];
     if (!record->backing[0])
         return false;
-    if (strcmp(image, record->backing) == 0 || has_tag(record, image))
+    if (record->supervised && !record->backing_id.device)
+        identify(record);
+    auto_free char *address = address_is(image) ? address_absolute(image) : NULL;
+    if (strcmp(address ?: image, record->backing) == 0 || has_tag(record, image))
         return true;
     /* The number of a dead volume's disk may have gone to another. */
     return mount_point_resolve(path, image) == 0 &&

@@ -8,5 +8,6 @@
 void backing_describe(struct record *record, const struct target *target,
                       const struct options *options);
 
-/* Whether an IMAGE operand is one of them. Never touches the volume or its disk. */
-bool backing_is(const struct record *record, const char *image);
+/* Whether an IMAGE operand is one of them. Touches neither the volume nor its disk, unless the
+ * record comes from a release that noted none. */
+bool backing_is(struct record *record, const char *image);

@@ -8,7 +8,7 @@
 #include "daemon/attach/patience.h"
 #include "daemon/attach/registry.h"
 #include "daemon/attach/unmount.h"
-#include "daemon/process.h"
+#include "daemon/interrupt.h"
 #include "daemon/report.h"
 
 #define ANSWER_PATIENCE_MS 10000 /* a supervisor that is starting or ending does not listen */
@@ -48,17 +48,13 @@ static int close_gently(const struct record *record, struct error *error)
     if (result < 0 || record->mount_namespace == footprint_namespace())
         return result ?: ask_supervisor(record, false, error);
 
-    /* Once unmounted, it must not stay unlocked. */
-    sigset_t signals, before;
-    process_stop_signals(&signals);
-    sigprocmask(SIG_BLOCK, &signals, &before);
+    interrupt_hold(); /* until the request is sent: once unmounted, it must not stay unlocked */
     struct error later_error;
     result = unmount_all(record, 0, error);
     int later = result == -EBUSY ? 0 : ask_supervisor(record, false, &later_error);
-    sigprocmask(SIG_SETMASK, &before, NULL);
     if (later < 0)
         *error = later_error;
-    return later ?: MIN(result, 0);
+    return interrupt_resume(later ?: MIN(result, 0), error);
 }
 
 /* Our own namespace comes last: only the supervisor can get us past a disk that hangs. */

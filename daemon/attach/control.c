@@ -1,6 +1,7 @@
 #include "daemon/attach/control.h"
 
 #include "base/cleanup.h"
+#include "daemon/interrupt.h"
 #include "daemon/report.h"
 #include "daemon/waiter.h"
 
@@ -84,6 +85,8 @@ int control_refresh(struct record *record)
 int control_close(const struct record *record, bool force, struct error *error)
 {
     auto_close int fd = send_request(record, force ? CONTROL_FORCE : CONTROL_CLOSE);
+    if (fd >= 0) /* the supervisor goes on without us */
+        interrupt_resume(0, NULL);
     struct outcome outcome;
     if (fd >= 0 && waiter_wait(NULL, fd, QUIET_WAIT_MS) == 0)
         report_note("waiting for %s to take the last writes", record->name);

@@ -26,5 +26,6 @@ void control_answer(int fd, int result, const struct error *error);
 int control_refresh(struct record *record);
 
 /* Have the supervisor close the volume, and wait until it has exited. Returns its result, or
- * -ESRCH if it went without an answer. */
+ * -ESRCH if it went without an answer. Signals that were held are let through once it has the
+ * request. */
 int control_close(const struct record *record, bool force, struct error *error);

@@ -100,10 +100,9 @@ static void add_mount_of(struct disk *disk, const char *path)
     if (!type || !source || (strcmp(type, "btrfs") == 0 && add_btrfs(disk, source)))
         return;
     struct file_id id = source[0] == '/' ? file_id_of_cached_path(source) : (struct file_id){ 0 };
-    if (file_id_is_disk(id) && add_device(disk, id.device))
-        return;
     disk->removable |= mnt_fs_is_netfs(mount) || strncmp(type, "fuse", 4) == 0;
-    disk->hidden |= strcmp(type, "tmpfs") != 0;
+    if (!file_id_is_disk(id) || !add_device(disk, id.device))
+        disk->hidden |= strcmp(type, "tmpfs") != 0;
 }
 
 static void add_file(struct disk *disk, const char *path)

@@ -13,7 +13,8 @@
 
 DEFINE_RELEASE(struct nbd_handle *, nbd_close);
 
-/* Past the device, which would wait without a limit. Returns 0, -EIO or -ETIMEDOUT. */
+/* Past the device, which would wait without a limit; and the last byte, which a journal in memory
+ * is least likely to hold. Returns 0, -EIO or -ETIMEDOUT. */
 static int read_a_byte(const struct record *record, char *byte)
 {
     auto_release(nbd_close) struct nbd_handle *nbd = nbd_create();
@@ -22,7 +23,7 @@ static int read_a_byte(const struct record *record, char *byte)
     struct patience patience = patience_for(READ_PATIENCE_MS);
     for (int64_t request = 0; !patience_is_over(&patience);) {
         if (request == 0 && nbd_aio_is_ready(nbd))
-            request = nbd_aio_pread(nbd, byte, 1, 0, NBD_NULL_COMPLETION, 0);
+            request = nbd_aio_pread(nbd, byte, 1, record->size_bytes - 1, NBD_NULL_COMPLETION, 0);
         int done = request > 0 ? nbd_aio_command_completed(nbd, request) : (int)request;
         if (done > 0)
             nbd_aio_disconnect(nbd, 0);
@@ -34,7 +35,8 @@ static int read_a_byte(const struct record *record, char *byte)
 
 void health_check(struct record *record)
 {
-    record->stalled = control_refresh(record) < 0;
+    if (control_refresh(record) < 0)
+        record->stalled = true;
     /* The supervisor notices a disk that has gone, but an idle connection tells nobody. */
     if (record->stalled || !record->ready || record->failure[0] || record->trouble[0] ||
         !address_is(record->backing))

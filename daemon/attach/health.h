@@ -3,6 +3,6 @@
 
 #include "daemon/attach/record.h"
 
-/* Bring the record up to date, with its trouble. It is stalled if the supervisor, or the server
- * that holds a remote volume, does not answer in time. */
+/* Bring the record up to date, with its trouble. It is stalled, too, if the supervisor or a remote
+ * volume does not answer in time. */
 void health_check(struct record *record);

@@ -71,7 +71,11 @@ static int blame_filesystem(const struct record *record, const char *options,
 {
     error_prefix(error, 0, "%s opens, but its %s filesystem %s", record->title, contents->type,
                  options ? "is damaged or refuses these --options" : "is damaged");
-    return hint_to_open(record, -EUCLEAN, contents->is_ext ? "run e2fsck -f" : "run fsck", error);
+    return hint_to_open(record, -EUCLEAN,
+                        contents->is_ext ? "run e2fsck -f; mounting with --readonly may let you "
+                                           "copy the files out first"
+                                         : "run fsck",
+                        error);
 }
 
 static int blame_sector_size(const struct record *record, const struct contents *contents,
@@ -144,7 +148,8 @@ static int mount_in_kernel(const struct record *record, const struct mount_reque
         (result = call_mount(record, request, contents->type, ",norecovery", error)) == 0)
         warn_of_unreplayed_journal();
 
-    if (result < 0 && contents->block_bytes > 0 && contents->block_bytes < record->sector_bytes)
+    if ((result == -EINVAL || result == -EIO) && contents->block_bytes > 0 &&
+        contents->block_bytes < record->sector_bytes)
         return blame_sector_size(record, contents, error);
     if (result == -EINVAL || result == -EUCLEAN || result == -EBADMSG || result == -EIO)
         return blame_filesystem(record, request->options, contents, error);

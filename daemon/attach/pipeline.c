@@ -189,18 +189,28 @@ static bool server_is_in_state(const struct pipeline *pipeline, int state)
            found.si_pid != 0;
 }
 
+bool pipeline_awaits_disk(const struct pipeline *pipeline)
+{
+    struct server_status status;
+    server_get_status(pipeline->server, &status);
+    return status.awaits_disk && !server_has_died(pipeline);
+}
+
 struct pipeline_progress pipeline_progress(const struct pipeline *pipeline)
 {
-    struct pipeline_progress progress = { .count = device_activity(pipeline->record).finished };
+    struct device_activity device = device_activity(pipeline->record);
+    struct pipeline_progress progress = { .waiting = device.waiting > 0, .count = device.finished };
     if (!pipeline->server)
         return progress;
     struct server_status status;
     server_get_status(pipeline->server, &status);
+    bool died = server_has_died(pipeline);
+    progress.stopped = !died && server_is_in_state(pipeline, WSTOPPED);
     progress.count += status.ended_calls;
     /* Others use the disk too, so its work counts only while we wait for it: in a call of the
      * server's, or in flushing after one that died. */
-    if (server_has_died(pipeline) ||
-        (status.awaits_disk && !server_is_in_state(pipeline, WSTOPPED))) {
+    if (died || (status.awaits_disk && !progress.stopped)) {
+        progress.waiting = true;
         progress.count += disk_progress(&pipeline->disk);
         if (pipeline->disk.hidden)
             progress.blind_ms = MIN(status.unflushed_bytes / BLIND_BYTES_PER_MS, MAX_BLIND_MS);

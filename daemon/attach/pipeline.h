@@ -49,10 +49,15 @@ void pipeline_describe(const struct pipeline *pipeline);
 
 /* Whether writing is getting anywhere. */
 struct pipeline_progress {
+    bool waiting;     /* for the device, nbdkit or the disk */
+    bool stopped;     /* nbdkit is, by a signal */
     uint64_t count;   /* changes with every step that the device, nbdkit or the disk finishes */
     int64_t blind_ms; /* how long the present step may take on a disk that cannot be watched */
 };
 struct pipeline_progress pipeline_progress(const struct pipeline *pipeline);
+
+/* Whether nbdkit is in a call to the disk. On the FUSE routes a job's thread may ask, too. */
+bool pipeline_awaits_disk(const struct pipeline *pipeline);
 
 /* Give up on a pipeline that has stalled. */
 void pipeline_abandon(struct pipeline *pipeline);

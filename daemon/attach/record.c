@@ -31,6 +31,7 @@ static const struct field {
     FIELD(int, backing_id.device), FIELD(int, backing_id.inode),  FIELD(string, uuid),
     FIELD(string, label),          FIELD(string, partition_uuid), FIELD(string, partition_label),
     FIELD(string, title),          FIELD(string, words),          FIELD(int, mount_namespace),
+    FIELD(boolean, stalled),
 #undef FIELD
 };
 

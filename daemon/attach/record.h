@@ -12,13 +12,13 @@
 #define RECORD_DIRECTORY_BYTES 96 /* leaves room for a socket's name in a sockaddr_un */
 
 struct record {
-    /* These come from the registry and health_check, not from the file. */
+    /* These three come from the registry, not from the file. */
     char name[ATTACH_NAME_MAX + 1];
     char directory[RECORD_DIRECTORY_BYTES];
     bool supervised;
-    bool stalled;
 
     bool ready;
+    bool stalled;
     char failure[1024]; /* why the supervisor gave up; empty unless it did */
     char trouble[1024]; /* why it no longer works as it should, though it is still served */
     bool background;    /* opened by `open` or `mount`, and not by a service */

@@ -36,7 +36,8 @@ struct roots {
 
 static void list_roots(struct roots *roots)
 {
-    char usual[32];
+    char usual[32], lasting[32];
+    snprintf(lasting, sizeof(lasting), "/tmp/nbdcrypt-%u", geteuid());
     snprintf(usual, sizeof(usual), "/run/user/%u", geteuid());
     const char *chosen = getenv("NBDCRYPT_RUNTIME_DIR"), *session = getenv("XDG_RUNTIME_DIR");
 
@@ -46,11 +47,17 @@ static void list_roots(struct roots *roots)
     } else if (geteuid() == 0 && is_own_directory("/run")) {
         RECORD_SET(roots->paths[roots->count++], SYSTEM_ROOT);
     } else {
+        /* What is opened outside any session must not vanish with one. */
+        bool lasting_first =
+            !is_own_directory(session) && (is_own_directory(lasting) || access(lasting, F_OK) < 0);
+        if (lasting_first)
+            RECORD_SET(roots->paths[roots->count++], lasting);
         if (is_own_directory(session))
             snprintf(roots->paths[roots->count++], PATH_MAX, "%s/nbdcrypt", session);
         if (is_own_directory(usual))
             snprintf(roots->paths[roots->count++], PATH_MAX, "%s/nbdcrypt", usual);
-        snprintf(roots->paths[roots->count++], PATH_MAX, "/tmp/nbdcrypt-%u", geteuid());
+        if (!lasting_first)
+            RECORD_SET(roots->paths[roots->count++], lasting);
     }
 }
 

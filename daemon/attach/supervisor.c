@@ -11,7 +11,7 @@
 #include <sys/signalfd.h>
 
 #define TICK_MS 1000
-#define STALL_MS 30000 /* how long a forced close waits for a disk that finishes nothing */
+#define STALL_MS 30000 /* how long a disk may finish nothing */
 
 struct job {
     int (*run)(void *context, struct error *error);
@@ -57,16 +57,20 @@ static void take_request(struct supervisor *supervisor)
     }
 }
 
+/* Under force, a job that hangs counts too, even if nothing beneath it is waiting. */
 static void watch_for_stall(struct supervisor *supervisor)
 {
-    struct pipeline_progress progress = { 0 };
-    if (supervisor->wish == WISH_FORCE)
-        progress = pipeline_progress(supervisor->pipeline);
-    if (supervisor->wish != WISH_FORCE || progress.count != supervisor->progress)
+    struct pipeline *pipeline = supervisor->pipeline;
+    struct pipeline_progress progress = pipeline_progress(pipeline);
+    bool forced = supervisor->wish == WISH_FORCE;
+    if (progress.count != supervisor->progress || !(progress.waiting || forced))
         supervisor->progress_ms = now_ms();
-    else if (now_ms() - supervisor->progress_ms > STALL_MS + progress.blind_ms)
-        pipeline_abandon(supervisor->pipeline);
     supervisor->progress = progress.count;
+
+    bool overdue = now_ms() - supervisor->progress_ms > STALL_MS + progress.blind_ms;
+    pipeline->record->stalled = overdue || progress.stopped;
+    if (overdue && forced)
+        pipeline_abandon(pipeline);
 }
 
 /* One round of the loop. Returns whether fd, which may be -1, is readable. The pipeline is not
@@ -116,6 +120,7 @@ int supervisor_init(struct supervisor *supervisor, struct pipeline *pipeline,
     *supervisor = (struct supervisor){
         .waiter = { wait_for_pipeline },
         .pipeline = pipeline,
+        .progress_ms = now_ms(),
         .control_fd = -1,
     };
     sigset_t signals;

@@ -21,7 +21,7 @@ struct supervisor {
     enum wish wish; /* the most urgent that has come; the owner may lower it */
     bool stopping;  /* WISH_STOP has come, even if force has since; nothing lowers that */
     uint64_t progress;
-    int64_t progress_ms; /* when that last changed, or force was not yet asked for */
+    int64_t progress_ms; /* when that last changed, or nothing was waiting */
 
     int signal_fd;
     int control_fd;

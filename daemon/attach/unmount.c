@@ -56,14 +56,21 @@ static int explain_refusal(const struct record *record, const struct footprint *
                       record->name);
 }
 
-static int write_out(struct libmnt_fs *mount, struct error *error)
+/* Unmounting writes out too, but tells nobody of errors. Every mount comes before any is shut down,
+ * since several may be of one filesystem. */
+static int write_out(const struct record *record, struct error *error)
 {
-    auto_close int fd = footprint_open_mount(mount);
-    if (fd < 0 || syncfs(fd) == 0) /* unmounting writes out too, but tells nobody of errors */
-        return 0;
-    int result = error_set(error, EIO, "some data in %s could not be written: %s",
-                           mnt_fs_get_target(mount), strerror(errno));
-    return error_hint(error, result, "check the disk, and the free space under an image file");
+    auto_footprint struct footprint footprint = { 0 };
+    int result = footprint_read(&footprint, record, error);
+    for (size_t i = 0; result == 0 && i < footprint.mount_count; i++) {
+        auto_close int fd = footprint_open_mount(footprint.mounts[i]);
+        if (fd < 0 || syncfs(fd) == 0)
+            continue;
+        error_set(error, EIO, "some data in %s could not be written: %s",
+                  mnt_fs_get_target(footprint.mounts[i]), strerror(errno));
+        result = error_hint(error, -EIO, "check the disk, and the free space under an image file");
+    }
+    return result;
 }
 
 static int make_readonly(int root_fd)
@@ -130,7 +137,7 @@ static int unmount_one(const struct record *record, const struct footprint *foot
 int unmount_all(const struct record *record, unsigned flags, struct error *error)
 {
     struct error write_error;
-    int write_result = 0, forced = 0;
+    int write_result = flags & UNMOUNT_DEAD ? 0 : write_out(record, &write_error), forced = 0;
     /* One at a time, newest first: propagation may take several at once. */
     for (;;) {
         auto_footprint struct footprint footprint = { 0 };
@@ -141,8 +148,6 @@ int unmount_all(const struct record *record, unsigned flags, struct error *error
             break;
 
         struct libmnt_fs *mount = footprint.mounts[footprint.mount_count - 1];
-        if (!(flags & UNMOUNT_DEAD) && write_result == 0)
-            write_result = write_out(mount, &write_error);
         result = unmount_one(record, &footprint, mount, flags, error);
         if (result == -EIO && write_result == 0) {
             write_result = result;

@@ -1,4 +1,5 @@
 #include "base/size.h"
+#include "base/text.h"
 #include "daemon/attach/footprint.h"
 #include "daemon/attach/health.h"
 #include "daemon/attach/leftovers.h"
@@ -64,7 +65,8 @@ static void print_text(const struct record *record, const struct footprint *foot
                     record->name);
     if (record->failed_checks > 0)
         report_hint("data was damaged or changed; close %s, then run: nbdcrypt verify %s",
-                    record->name, record->words);
+                    record->name,
+                    record->words[0] ? record->words : shell_word(record->backing).text);
 }
 
 static struct json_object *to_json(const struct record *record, const struct footprint *footprint)

@@ -42,7 +42,10 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	anything, or is too large to check for blankness, format says so and asks.
 	It never touches a device in use. Old
 	data is not erased until it is overwritten, and what was never written
-	reads as noise (as zeroes, if the volume is authenticated).
+	reads as noise (as zeroes, if the volume is authenticated). If format fails
+	or is interrupted, a new file never appears, and an existing file or disk
+	that it had begun to write is left without a header. If only *--filesystem*
+	fails, the volume stays.
 
 *mount* _IMAGE_ _DIRECTORY_
 	Open the volume and mount its filesystem. What lies on removable media or
@@ -95,14 +98,22 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 *import* _IMAGE_ *--from* _FILE_
 	Encrypt a plaintext image into the start of the volume, after asking. A
 	source of known size that does not fit is refused before the first write.
+	It warns of a filesystem whose blocks are smaller than the volume's sector,
+	of a partition table made for another sector size, and of a virtual disk or
+	compressed file, which is copied as it is.
 
 *export* _IMAGE_ *--to* _FILE_
 	Decrypt the whole volume into a private file, which appears only once it is
-	whole. Asks before it replaces one.
+	whole. Asks before it replaces one, which stays until then; so both need room.
+	On FAT, NFS and FUSE the draft is called _nbdcrypt-unfinished-XXXXXXXX_, in
+	the same directory. A failure or Ctrl-C removes it. After SIGKILL or a power
+	cut remove it yourself: it holds plaintext.
 
 *grow* _IMAGE_
 	Enlarge a closed volume to *--size*, or to fill a file or partition that has
-	grown. Never shrinks. Enlarge the filesystem afterwards.
+	grown. Never shrinks. Enlarge the filesystem afterwards. If the disk fills up
+	or you interrupt it, the volume keeps its old size. After SIGKILL or a power
+	cut, *info* may show a size that it has not reached: run *grow* again.
 
 *verify* _IMAGE_
 	Check every sector of an authenticated volume, and list the damaged byte
@@ -239,7 +250,8 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 
 *--salvage*
 	Have *export* write zeroes for damaged and unreadable sectors, list them,
-	and exit with status 6.
+	and exit with status 6. If the disk cannot read an authenticated volume's
+	journal or size, it and *verify* go on, and say what is in doubt.
 
 ## General
 
@@ -256,10 +268,12 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 
 A volume on another machine is decrypted on this one, so only ciphertext
 crosses the network. Nothing locks it: make sure that it has one writer. A server
-that cannot flush gets a warning: if it loses power, saved data may be lost.
+that cannot flush gets a warning: if it loses power, saved data may be lost. A
+relative path to a file on this machine counts from the working directory;
+*status* and *enable* use the absolute form.
 
 *nbd://*_HOST_[:_PORT_][/_EXPORT_], *nbd+unix:///?socket=*_PATH_
-	Any NBD URI. The server must accept a second connection after the first has
+	An NBD URI that nbdkit's nbd plugin takes. The server must accept a second connection after the first has
 	closed; give qemu-nbd *--persistent*.
 
 *ssh://*[_USER_@]_HOST_[:_PORT_]/_PATH_[?_SETTINGS_]
@@ -311,6 +325,11 @@ that cannot flush gets a warning: if it loses power, saved data may be lost.
 :  64 MiB
 |  Ranges that verify lists
 :  100,000
+
+Each of a connection's eight workers keeps a buffer as large as its largest
+request. Beyond 8 MiB that is given back after a write, and after a read at the
+worker's next request. So a client that goes idle after 64 MiB reads holds up to
+512 MiB until it disconnects. A server whose memory is locked gives none back.
 
 # ENVIRONMENT
 

@@ -1,23 +1,28 @@
 """Commands that meet each other, an interruption, or a volume that has stalled."""
 
 import os
+import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from attach.driving import (
+    assert_nothing_left,
     children,
     eventually,
+    has_ended,
     mounts_under,
+    plain_copy,
     sleeper,
     status,
     stopped,
     stored,
     volumes,
 )
-from stack.helpers import loop_device
-from support import MIB, NBDCRYPT, Volume, nbdcrypt, run
+from stack.helpers import loop_device, nbdkit
+from support import MIB, NBDCRYPT, Volume, nbdcrypt, run, tool
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 FUSE_CACHE_SECONDS = 1.1  # after which the kernel asks the server again
@@ -44,18 +49,19 @@ def test_of_six_mounts_on_one_directory_one_wins(place, disk, name, route):
     assert [volume["mount_points"] for volume in volumes()] == [[str(place / "mnt")]]
 
 
-def test_an_interrupted_close_leaves_it_mounted_or_locked(place, disk, name, route):
+def test_an_interrupted_close_is_finished_by_the_supervisor(place, disk, name, route):
     nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route)
     (place / "mnt/file").write_text("kept")
-    with stopped(status(name)["pid"]):
+    supervisor = status(name)["pid"]
+    with stopped(supervisor):
         closing = start("close", name)
         eventually(lambda: is_asking(closing, place, name))
         assert (place / "mnt/file").exists(), "nothing happens before the supervisor knows"
-        time.sleep(0.1)  # usually enough to send the request; either outcome is right
+        eventually(lambda: ") S " in Path(f"/proc/{closing.pid}/stat").read_text())  # it has asked
         closing.send_signal(signal.SIGINT)
         closing.communicate(timeout=60)
-    eventually(lambda: not volumes() or (place / "mnt/file").exists())
-    nbdcrypt("close", name, status=None)
+    eventually(lambda: has_ended(supervisor))
+    assert_nothing_left(place, disk)
     assert stored(disk, "file") == b"kept"
 
 
@@ -103,3 +109,31 @@ def test_force_gets_past_whatever_has_stalled(place, disk, name, program, option
     os.kill(children(status(name)["pid"])[program], signal.SIGSTOP)
     assert "does not answer" in nbdcrypt("close", "--force", place / "mnt", status=4).err
     assert not mounts_under(place)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("options", [(), ("--force",)], ids=["gently", "by-force"])
+def test_close_lets_fuse2fs_finish_on_a_slow_disk(place, name, options):
+    disk = Volume.format(place / f"{name}.img", "--filesystem", "ext4", size=64 * MIB)
+    rate, data = place / "rate", os.urandom(16 * MIB)
+    rate.write_text("1G")
+    filters = ("--filter=cache", "--filter=rate")
+    with nbdkit(place, *filters, "file", disk.path, "rate=1G", f"rate-file={rate}") as address:
+        nbdcrypt("mount", address, place / "mnt", "--key-file", disk.key_file, "--route", "fuse")
+        (place / "mnt/file").write_bytes(data)
+        rate.write_text("3M")  # bits a second, so its last flush takes 45 seconds
+        time.sleep(1.2)  # nbdkit reads the file once a second
+        nbdcrypt("close", place / "mnt", *options)
+    assert re.search("state: +clean", run(tool("dumpe2fs"), "-h", plain_copy(disk)).out)
+    assert stored(disk, "file") == data
+
+
+@needs_root
+def test_force_closes_two_busy_mounts_of_one_filesystem(place, disk, name):
+    nbdcrypt("mount", *disk.arguments, place / "a", "--route", "loop")
+    (place / "b").mkdir()
+    run("mount", "--bind", place / "a", place / "b")
+    (place / "a/file").write_text("kept")
+    with sleeper(cwd=place / "a"), sleeper(cwd=place / "b"):
+        nbdcrypt("close", "--force", name)
+    assert stored(disk, "file") == b"kept"

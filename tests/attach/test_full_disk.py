@@ -2,10 +2,11 @@
 
 import os
 import random
+import re
 
 import pytest
 from attach.driving import status
-from support import MIB, Volume, nbdcrypt, run, tool
+from support import KIB, MIB, Volume, nbdcrypt, run, tool
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root to mount a small tmpfs")
 
@@ -22,39 +23,62 @@ def small(place, name):
         run("umount", "--lazy", directory)
 
 
-def fill(directory, count, seed):
-    dice = random.Random(seed)
+def fill(directory, numbers):
+    dice = random.Random(numbers.start)
     directory.mkdir()
-    files = {f"{i}": dice.randbytes(dice.randrange(40_000)) for i in range(count)}
+    files = {f"{i}": dice.randbytes(dice.randrange(40_000)) for i in numbers}
     for file, data in files.items():
         (directory / file).write_bytes(data)
     return files
 
 
-@pytest.mark.parametrize("kind", [(), ("--authenticated",)], ids=["plain", "authenticated"])
-def test_files_saved_earlier_survive_and_close_says_why(place, small, name, route, kind):
+def mend(device):
+    """As the manual says."""
+    check = (tool("e2fsck"), "-fy", device)
+    done = run(*check, status=None)
+    if done.returncode > 1:
+        for group in set(re.findall(r"group (\d+)'s unused inodes area", done.out)):
+            script = f"set_bg {group} itable_unused 0\nset_bg {group} checksum calc\n"
+            run(tool("debugfs"), "-w", "-f", "-", device, input=script.encode())
+        done = run(*check, status=None)
+    assert done.returncode <= 1, done.out
+
+
+@pytest.mark.parametrize(
+    ("kind", "free_kib"),
+    [
+        ((), 100),
+        (("--authenticated",), 1000),
+        *(pytest.param((), kib, marks=pytest.mark.full) for kib in (8, 40, 400, 1000, 2000, 4000)),
+    ],
+    ids=str,
+)
+def test_files_saved_earlier_survive_and_close_says_why(place, small, name, route, kind, free_kib):
     run("mount", "-o", "remount,size=60M", small)
     disk = Volume.format(small / f"{name}.img", "--filesystem", "ext4", *kind, size=200 * MIB)
     mount = ("mount", *disk.arguments, place / "mnt")
     nbdcrypt(*mount, "--route", route)
-    saved = fill(place / "mnt/old", 100, seed=1)
+    saved = fill(place / "mnt/files", range(100))
     nbdcrypt("close", name)
 
-    fill(place / "source", 300, seed=2)
+    fill(place / "files", range(100, 400))
     used = disk.path.stat().st_blocks * 512
-    run("mount", "-o", f"remount,size={used + MIB}", small)
+    run("mount", "-o", f"remount,size={used + free_kib * KIB}", small)
     nbdcrypt(*mount, "--route", route)
-    run("cp", "-r", place / "source", place / "mnt/new", status=None)
+    run("cp", "-r", place / "files", place / "mnt", status=None)
     run("sync", "-f", place / "mnt", status=None)
     assert "the disk is full" in nbdcrypt("close", name, status=4).err
 
+    def assert_saved(*options):
+        nbdcrypt(*mount, *options)
+        assert {file: (place / "mnt/files" / file).read_bytes() for file in saved} == saved
+        nbdcrypt("close", name)
+
+    assert_saved("--readonly")
     run("mount", "-o", "remount,size=300M", small)
-    device = nbdcrypt("open", *disk.arguments).out.strip()
-    assert run(tool("e2fsck"), "-fy", device, status=None).returncode in (0, 1)
+    mend(nbdcrypt("open", *disk.arguments).out.strip())
     nbdcrypt("close", name)
-    nbdcrypt(*mount, "--readonly")
-    assert {file.name: file.read_bytes() for file in (place / "mnt/old").iterdir()} == saved
-    nbdcrypt("close", name)
+    assert_saved("--route", route)
 
 
 def test_the_first_failed_write_stops_all_later_ones(place, small, name, route):

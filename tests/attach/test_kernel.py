@@ -374,7 +374,7 @@ def test_a_removable_disk_is_distrusted_through_any_layer(vm, layer):
 
 @pytest.mark.parametrize("ending", ["resumes", pytest.param("stays", marks=pytest.mark.full)])
 def test_the_supervisor_answers_while_a_restart_waits_for_the_disk(vm, ending):
-    image = sparse(vm.share / "halting.img", MIB)
+    image = sparse(vm.share / f"halting-{ending}.img", MIB)
     shown = vm.run(f"""
         dmsetup create halting --table '0 2048 linear {vm.plug(image)} 0'
         head -c 32 /dev/urandom > raw-key
@@ -386,10 +386,10 @@ def test_the_supervisor_answers_while_a_restart_waits_for_the_disk(vm, ending):
     (before,) = json.loads(shown.out)["volumes"]
     shown = vm.run(f"""
         kill -KILL {before["server_pid"]}
-        until grep -qs ') D ' /proc/{before["pid"]}/task/*/stat; do sleep 0.1; done
+        until nbdcrypt status --json | grep -q '"server_pid": 0'; do sleep 0.1; done
         nbdcrypt status --json
     """)
-    assert json.loads(shown.out)["volumes"][0]["server_pid"] == 0
+    assert json.loads(shown.out)["volumes"][0]["restarts"] == 0
     if ending == "stays":
         assert "does not answer" in vm.run("nbdcrypt close --force halting", status=4).err
     vm.run(f"""
@@ -409,15 +409,22 @@ def test_force_waits_for_a_disk_that_is_slow_but_working(vm, route):
     vm.run(f"seq 2000000 > /run/saved; cp /run/saved {drive.directory}")  # a minute's worth
     drive.close("--force")
     vm.throttle(drive.image, 0)
-    drive.mount()
+    drive.check()
+    assert "not closed properly" not in drive.mount("--route fuse").err
     vm.run(f"cmp /run/saved {drive.directory}/saved; rm /run/saved")
     drive.close()
     vm.unplug(drive.image)
 
 
-def test_close_reaches_the_mounts_of_its_own_namespace(vm):
+def test_mounts_in_another_namespace_are_closed_and_not_taken_for_unmounted(vm):
     drive = Drive.format(vm, "copied", 24 * MIB)
     drive.mount()
     vm.run(f"seq 1000 > {drive.directory}/file; unshare --mount nbdcrypt close {drive.directory}")
+    done = vm.run(f"""
+        unshare --mount nbdcrypt mount {drive.device} /mnt/unseen --key-file key
+        nbdcrypt mount {drive.device} /mnt/other --key-file key && exit 1
+        nbdcrypt close {drive.device}
+    """)
+    assert "is already open as" in done.err
     drive.check()
     vm.unplug(drive.image)

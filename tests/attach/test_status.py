@@ -1,13 +1,14 @@
 """What status, mount and their hints say of a volume that is not as it was."""
 
 import contextlib
+import json
 import os
 import shlex
 import signal
 
 import pytest
 from attach.driving import children, eventually, has_ended, mounts_under, status, stopped, stored
-from stack.helpers import background, sparse
+from stack.helpers import background, nbdkit, sparse
 from support import MIB, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
 
 
@@ -47,11 +48,36 @@ def test_a_damaged_sector_is_not_a_dead_server(place, name):
     disk = Volume.format(place / f"{name}.img", "--authenticated", size=MIB)
     disk.write(bytes(MIB))
     with disk.path.open("r+b") as file:
-        file.seek(-MIB - 8192, os.SEEK_END)
+        file.seek(-MIB, os.SEEK_END)
         file.write(bytes(MIB))
     with remote(place, disk, "--readonly", "--route", "fuse"):
         shown = status(name)
     assert shown["state"] == "open" and shown["failed_checks"] > 0
+
+
+def test_a_local_server_that_is_stopped(place, blank, name):
+    nbdcrypt("open", *blank.arguments)
+    with stopped(status(name)["server_pid"]):
+        assert status(name)["state"] == "stalled"
+    assert status(name)["state"] == "open"
+
+
+def test_the_record_of_an_earlier_release_is_found_by_its_tag(place, blank, name):
+    nbdcrypt("open", *blank.arguments)
+    file = place / "run" / name / "record.json"
+    newer = ("backing_id", "uuid", "label", "title", "words", "mount_namespace")
+    fields = json.loads(file.read_text()).items()
+    file.write_text(json.dumps({key: value for key, value in fields if not key.startswith(newer)}))
+    nbdcrypt("close", "UUID=" + json.loads(nbdcrypt("info", blank.path, "--json").out)["uuid"])
+    assert not file.exists()
+
+
+def test_a_relative_address_closes_what_it_opened(place, blank):
+    with nbdkit(place, "file", blank.path):
+        address = "nbd+unix:///?socket=nbdkit.sock"
+        nbdcrypt("open", address, "--key-file", blank.key_file, "--route", "fuse", cwd=place)
+        nbdcrypt("close", address, cwd=place)
+    assert not mounts_under(place)
 
 
 def test_fuse2fs_that_died(place, disk, name):
@@ -73,6 +99,8 @@ def test_after_umount_it_mounts_again(place, disk, name, route, second):
     shown = status(name)
     assert (shown["state"], shown["mount_points"]) == ("open", [])
     assert ", on " not in nbdcrypt("open", *disk.arguments, status=5).err
+    nbdcrypt("mount", *disk.arguments, place / "no/such", status=4)
+    assert status(name)["state"] == "open"
 
     nbdcrypt("mount", *disk.arguments, place / second, "--route", route)
     assert status(name)["mount_points"] == [str(place / second)]

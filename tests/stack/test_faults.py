@@ -187,8 +187,10 @@ def test_kills_under_load_lose_no_flushed_write(tmp, kind, full):
                 assert data == b"".join(value.to_bytes(8) * 512 for value in latest)
                 assert all(value in values for value, values in zip(latest, possible, strict=True))
                 victim = dice.choice([child, child, server.pid])
-                threading.Timer(dice.random() / 20, os.kill, (victim, signal.SIGKILL)).start()
+                killer = threading.Timer(dice.random() / 20, os.kill, (victim, signal.SIGKILL))
                 for step in itertools.count():
+                    if step == 11:  # after a flush of some writes, however slow the disk
+                        killer.start()
                     if step % 10 == 0:
                         client.flush()
                         possible = [{value} for value in latest]

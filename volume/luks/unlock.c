@@ -59,8 +59,8 @@ static int report_untried(const struct luks *luks, int result, int number, bool 
                  others_rejected ? "the key opens no keyslot that could be tried; " : "", number);
     if (result == -ENOMEM)
         return error_hint(error, result,
-                          "free some memory or raise the limit; or, on a larger machine, add a "
-                          "smaller keyslot: nbdcrypt key add %s --pbkdf-memory 65536",
+                          "free some memory or raise the limit; or, on a larger machine, make the "
+                          "keyslot smaller: nbdcrypt key change %s --pbkdf-memory 65536",
                           luks->words);
     if (result == -ENOTSUP)
         return error_hint(error, result,
