@@ -13,6 +13,9 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+/* Up to this size, an image's inode tables take at most 1 GiB. */
+#define MAX_ZEROED_IMAGE_BYTES (64 * GIB)
+
 enum ownership {
     OWNER_BY_MKFS,  /* mke2fs, which also works on the fuse route's file */
     OWNER_BY_CHOWN, /* in a mount made for the purpose */
@@ -48,6 +51,7 @@ struct task {
     const char *name;
     char label[256];
     struct owner owner;
+    bool zero_inodes;
 };
 
 static const struct kind *find_kind(const char *type)
@@ -121,8 +125,9 @@ static int make(void *context, const struct attach_place *place, struct error *e
     const struct task *task = context;
     const struct kind *kind = task->kind;
     struct owner owner = task->owner;
-    char extended[64];
-    snprintf(extended, sizeof(extended), "-Enodiscard,root_owner=%u:%u", owner.uid, owner.gid);
+    char extended[128];
+    snprintf(extended, sizeof(extended), "-Enodiscard,root_owner=%u:%u%s", owner.uid, owner.gid,
+             task->zero_inodes ? ",lazy_itable_init=0,lazy_journal_init=1" : "");
 
     const char *argv[COUNT_OF(kind->flags) + 6] = { kind->program };
     size_t count = 1;
@@ -152,6 +157,11 @@ int filesystem_make(const struct target *target, const struct options *options, 
     struct task task = { .kind = find_kind(options->filesystem),
                          .name = name,
                          .owner = owner_choose(options) };
+    /* What was never written reads as noise. The kernel zeroes the inode tables by itself, but
+     * fuse2fs does not, and after a crash e2fsck trips over that noise. In the journal it does no
+     * harm, since no block of it passes for a transaction. */
+    task.zero_inodes = !target->is_device && !target_is_authenticated(target) &&
+                       target_usable_bytes(target) <= MAX_ZEROED_IMAGE_BYTES;
     fit_label(&task, options->label ? options->label : "");
 
     struct attach_request request = { .name = name, .ready = make, .context = &task, .once = true };

@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 
 import pytest
 from attach.driving import status
@@ -30,18 +29,6 @@ def fill(directory, numbers):
     for file, data in files.items():
         (directory / file).write_bytes(data)
     return files
-
-
-def mend(device):
-    """As the manual says."""
-    check = (tool("e2fsck"), "-fy", device)
-    done = run(*check, status=None)
-    if done.returncode > 1:
-        for group in set(re.findall(r"group (\d+)'s unused inodes area", done.out)):
-            script = f"set_bg {group} itable_unused 0\nset_bg {group} checksum calc\n"
-            run(tool("debugfs"), "-w", "-f", "-", device, input=script.encode())
-        done = run(*check, status=None)
-    assert done.returncode <= 1, done.out
 
 
 @pytest.mark.parametrize(
@@ -74,9 +61,11 @@ def test_files_saved_earlier_survive_and_close_says_why(place, small, name, rout
         assert {file: (place / "mnt/files" / file).read_bytes() for file in saved} == saved
         nbdcrypt("close", name)
 
-    assert_saved("--readonly")
+    assert_saved("--readonly", "--route", route)
     run("mount", "-o", "remount,size=300M", small)
-    mend(nbdcrypt("open", *disk.arguments).out.strip())
+    device = nbdcrypt("open", *disk.arguments).out.strip()
+    checked = run(tool("e2fsck"), "-fy", device, status=None)
+    assert checked.returncode <= 1, checked.out + checked.err
     nbdcrypt("close", name)
     assert_saved("--route", route)
 
