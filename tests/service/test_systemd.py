@@ -197,6 +197,21 @@ def test_a_network_volume_closes_before_the_network(computer, drive):
         power_off_under_load(machine, drive)
 
 
+def test_close_sees_a_program_that_has_the_device_open(computer, drive):
+    with computer.boot(usb=drive.path) as machine:
+        machine.run(INSTALL)
+        machine.wait_until("[ -b /dev/sda ]")
+        machine.run("""
+            nbdcrypt enable /dev/sda usb --key-file /root/key
+            systemd-run --unit holder -p Type=exec -p StandardInput=file:/dev/nbdcrypt/usb sleep 1d
+        """)
+        for verb in ("close", "disable"):
+            assert "in use by sleep" in machine.run(f"nbdcrypt {verb} usb", status=5).err
+        machine.run("dd if=/dev/nbdcrypt/usb of=/dev/null bs=4k count=1 iflag=direct")
+        machine.run("systemctl stop holder; nbdcrypt close usb")
+        await_closing(machine)
+
+
 def test_fat_partitions_belong_to_who_enabled_them(computer, drive):
     uuid = "0b5ad1a4-6f3c-4a52-9d0e-7c1b2e8f4a61"
     images = {"exfat": "PARTLABEL=My part", "vfat": f"PARTUUID={uuid}"}
