@@ -13,6 +13,7 @@
 #define REQUEST_PATIENCE_MS 1000
 #define REFRESH_PATIENCE_MS 10000
 #define QUIET_WAIT_MS 10000
+#define EXIT_PATIENCE_MS 10000
 
 static int control_socket(const struct record *record, struct sockaddr_un *address)
 {
@@ -94,8 +95,9 @@ int control_close(const struct record *record, bool force, struct error *error)
         return error_set(error, ESRCH, "the supervisor of %s does not answer", record->name);
     *error = outcome.error;
 
-    /* After a refusal the supervisor hangs up at once; otherwise its exit does. */
+    /* After a refusal the supervisor hangs up at once; otherwise its exit does, which a thread
+     * that is stuck in a dead disk can hold up for ever. */
     char nothing;
-    receive(fd, &nothing, 1, -1);
+    receive(fd, &nothing, 1, outcome.result < 0 ? EXIT_PATIENCE_MS : -1);
     return outcome.result;
 }
