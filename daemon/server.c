@@ -71,8 +71,11 @@ static int hand_over(struct server *server, struct error *error)
     if (send(server->handover_fd, request, sizeof *request, MSG_NOSIGNAL) < 0 ||
         !receive_reply(server, &server->opened)) {
         error_set(error, ECHILD, "nbdkit did not start, as it says above");
-        return error_hint(error, -ECHILD,
-                          "%s", server->target->fd < 0 ? "check the address, and that its server takes a second connection" : "after an upgrade of nbdkit, nbdcrypt must be rebuilt or upgraded too");
+        return error_hint(
+            error, -ECHILD, "%s",
+            server->target->fd < 0
+                ? "check the address, and that its server takes a second connection"
+                : "after an upgrade of nbdkit, nbdcrypt must be rebuilt or upgraded too");
     }
     if (server->opened.result == 0)
         return 0;

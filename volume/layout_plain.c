@@ -85,7 +85,7 @@ int layout_plain_open(struct layout **layout, struct store *store, const struct 
     if (!plain)
         return error_no_memory(error);
     *plain = (struct plain){
-        .layout = { &plain_ops, spec->area_bytes / spec->sector_bytes, NULL },
+        .layout = { .ops = &plain_ops, .sector_count = spec->area_bytes / spec->sector_bytes },
         .store = store,
         .buffers = pool_new(BUFFER_COUNT, LAYOUT_PIECE_BYTES),
         .offset_bytes = spec->offset_bytes,

@@ -34,31 +34,41 @@ struct roots {
     size_t count;
 };
 
-static void list_roots(struct roots *roots)
+static void add_root(struct roots *roots, const char *path, const char *below)
+{
+    snprintf(roots->paths[roots->count++], PATH_MAX, "%s%s", path, below);
+}
+
+static void list_user_roots(struct roots *roots)
 {
     char usual[32], lasting[32];
-    snprintf(lasting, sizeof(lasting), "/tmp/nbdcrypt-%u", geteuid());
     snprintf(usual, sizeof(usual), "/run/user/%u", geteuid());
-    const char *chosen = getenv("NBDCRYPT_RUNTIME_DIR"), *session = getenv("XDG_RUNTIME_DIR");
+    snprintf(lasting, sizeof(lasting), "/tmp/nbdcrypt-%u", geteuid());
+    const char *session = getenv("XDG_RUNTIME_DIR");
 
+    /* What is opened outside any session must not vanish with one. */
+    bool lasting_first =
+        !is_own_directory(session) && (is_own_directory(lasting) || access(lasting, F_OK) < 0);
+    if (lasting_first)
+        add_root(roots, lasting, "");
+    if (is_own_directory(session))
+        add_root(roots, session, "/nbdcrypt");
+    if (is_own_directory(usual))
+        add_root(roots, usual, "/nbdcrypt");
+    if (!lasting_first)
+        add_root(roots, lasting, "");
+}
+
+static void list_roots(struct roots *roots)
+{
+    const char *chosen = getenv("NBDCRYPT_RUNTIME_DIR");
     roots->count = 0;
-    if (chosen && chosen[0]) {
-        RECORD_SET(roots->paths[roots->count++], chosen);
-    } else if (geteuid() == 0 && is_own_directory("/run")) {
-        RECORD_SET(roots->paths[roots->count++], SYSTEM_ROOT);
-    } else {
-        /* What is opened outside any session must not vanish with one. */
-        bool lasting_first =
-            !is_own_directory(session) && (is_own_directory(lasting) || access(lasting, F_OK) < 0);
-        if (lasting_first)
-            RECORD_SET(roots->paths[roots->count++], lasting);
-        if (is_own_directory(session))
-            snprintf(roots->paths[roots->count++], PATH_MAX, "%s/nbdcrypt", session);
-        if (is_own_directory(usual))
-            snprintf(roots->paths[roots->count++], PATH_MAX, "%s/nbdcrypt", usual);
-        if (!lasting_first)
-            RECORD_SET(roots->paths[roots->count++], lasting);
-    }
+    if (chosen && chosen[0])
+        add_root(roots, chosen, "");
+    else if (geteuid() == 0 && is_own_directory("/run"))
+        add_root(roots, SYSTEM_ROOT, "");
+    else
+        list_user_roots(roots);
 }
 
 /* The canonical path, as the mount table will spell it. -ENOENT if it is missing. */

@@ -428,3 +428,10 @@ def test_mounts_in_another_namespace_are_closed_and_not_taken_for_unmounted(vm):
     assert "is already open as" in done.err
     drive.check()
     vm.unplug(drive.image)
+
+
+def test_a_volume_that_systemd_gives_no_unit_opens_with_a_warning(vm):
+    cycle = "echo key | nbdcrypt open /run/bare.img; nbdcrypt close bare"
+    quiet = vm.run(f"echo key | nbdcrypt format /run/bare.img --size 1M {KDF}; {cycle}")
+    warned = vm.run(f"mkdir -p /run/systemd/system; {cycle}; rm -r /run/systemd /run/bare.img")
+    assert "no unit" not in quiet.err and "systemd gave bare no unit of its own" in warned.err

@@ -41,8 +41,8 @@ struct journal {
     pthread_t thread;
     bool has_thread;
 
-    pthread_mutex_t
-        lock; /* guards the rest, and the batches; never held across the store's calls */
+    /* Guards the rest, and the batches; never held across the store's calls. */
+    pthread_mutex_t lock;
     pthread_cond_t changed;
     enum stage stage;
     bool busy; /* some thread is taking the batch to its next stage */
