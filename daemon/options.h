@@ -46,6 +46,7 @@ enum option_id {
     OPTION_HASH,
     OPTION_CHECK,
     OPTION_SLEEP,
+    OPTION_CLEAR,
     OPTION_GENERATE,
     OPTION_FORCE,
     OPTION_JSON,
@@ -113,6 +114,7 @@ struct options {
     struct kdf_request kdf;
     bool check;
     bool sleep;
+    bool clear;
     const char *generate;
     bool force;
     bool json;

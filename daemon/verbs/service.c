@@ -1,5 +1,7 @@
 #include "base/fd.h"
 #include "daemon/attach/attach.h"
+#include "daemon/attach/leftovers.h"
+#include "daemon/attach/registry.h"
 #include "daemon/attach/sleep.h"
 #include "daemon/process.h"
 #include "daemon/report.h"
@@ -85,11 +87,34 @@ static int hold_for_sleep(struct error *error)
     return result;
 }
 
+/* systemd runs this whenever the service has ended. One that exited has cleared up for itself, and
+ * what then bears its name is someone else's. */
+static int clear(const char *name, struct error *error)
+{
+    const char *ending = getenv("EXIT_CODE");
+    if (ending && strcmp(ending, "exited") == 0)
+        return 0;
+    auto_registry struct registry registry = { 0 };
+    int result = attach_name_check(name, error);
+    if (result < 0 || (result = registry_read(&registry, error)) < 0)
+        return result;
+    const struct record *record = registry_find(&registry, name);
+    if (!record || record->supervised)
+        return 0;
+    report_warning("%s has failed: %s; what was not yet flushed is lost", name,
+                   leftovers_reason(record));
+    return leftovers_clear(record, true, error);
+}
+
 static int run(const struct options *options, struct error *error)
 {
     const char *name = options->operands[0];
-    if (!!name + options->sleep + !!options->generate != 1 || (options->check && !name))
-        return error_set(error, EINVAL, "give one of NAME, NAME --check, --sleep and --generate");
+    if (!!name + options->sleep + !!options->generate != 1 ||
+        options->check + options->clear > !!name)
+        return error_set(error, EINVAL,
+                         "give one of NAME, NAME --check, NAME --clear, --sleep and --generate");
+    if (options->clear)
+        return clear(name, error);
     if (options->sleep)
         return hold_for_sleep(error);
     if (options->generate)
@@ -113,6 +138,6 @@ const struct verb verb_service = {
     .details =
         "Opens the volume that /etc/nbdcrypt/NAME.conf describes, and stays in the foreground\n"
         "until it is stopped. See nbdcrypt.conf(5).",
-    .options = WITH(CHECK) | WITH(SLEEP) | WITH(GENERATE),
+    .options = WITH(CHECK) | WITH(SLEEP) | WITH(CLEAR) | WITH(GENERATE),
     .run = run,
 };

@@ -60,6 +60,11 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	On the kernel route, a crash of nbdkit only pauses I/O, for up to 30 seconds.
 	Never put swap on a volume.
 
+	As root under systemd, *mount* and *open* run the server in a unit of its
+	own, *nbdcrypt-*_NAME_*-*_PID_*.scope*, which outlasts the login session and
+	has 15 minutes to flush at shutdown. Without root it stays in the session, so
+	close the volume before you log out, suspend or shut down.
+
 *close* _NAME_|_IMAGE_|_DIRECTORY_
 	Unmount, flush, detach and wipe the key. If the volume is busy, name its
 	users. *--force* cuts them off, and gets rid of an unplugged drive; but on a
@@ -124,7 +129,7 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 
 *service* [_NAME_]
 	What _nbdcrypt@NAME.service_ runs. With *--check* it only prints the
-	configuration. *--sleep* and *--generate* are for systemd.
+	configuration. *--sleep*, *--clear* and *--generate* are for systemd.
 
 *benchmark*
 	Measure each cipher on one core, beside OpenSSL's AES-256-XTS, and recommend

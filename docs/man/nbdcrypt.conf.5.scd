@@ -121,7 +121,8 @@ Without *nofail*, the boot waits for the volume, and fails if it is absent. Add
 *nbdcrypt@*_NAME_*.service*
 	Active once the device is usable and *mount* is mounted. A service that
 	needs the volume says *BindsTo=* and *After=* this unit. Stopping it, and
-	unmounting, may each take 15 minutes.
+	unmounting, may each take 15 minutes. If it is killed, the unit unmounts the
+	filesystem and removes the device.
 
 *nbdcrypt-*_NAME_*-*_PID_*.scope*
 	Holds a volume that root opened with *nbdcrypt mount* or *nbdcrypt open*.

@@ -197,6 +197,21 @@ def test_a_network_volume_closes_before_the_network(computer, drive):
         power_off_under_load(machine, drive)
 
 
+def test_a_killed_service_leaves_nothing(computer, drive):
+    with computer.boot(usb=drive.path) as machine:
+        machine.run(INSTALL)
+        machine.wait_until("[ -b /dev/sda ]")
+        machine.run("nbdcrypt enable /dev/sda usb --key-file /root/key --mount /mnt/usb")
+        machine.run(LOAD)
+        machine.run("kill -KILL $(systemctl show -P MainPID nbdcrypt@usb)")
+        machine.wait_until("systemctl -q is-failed nbdcrypt@usb")
+        assert machine.run("grep /mnt/usb /proc/mounts || ls /run/nbdcrypt").out == ""
+        await_closing(machine)
+        assert "usb has failed" in machine.run("journalctl -qb -u nbdcrypt@usb").out
+        machine.run("systemctl start nbdcrypt@usb")
+        await_mount(machine)
+
+
 def test_close_sees_a_program_that_has_the_device_open(computer, drive):
     with computer.boot(usb=drive.path) as machine:
         machine.run(INSTALL)
