@@ -90,8 +90,9 @@ static int protect_headers(const struct target *target, const struct volume_spec
     struct contents contents;
     result = probe_signatures(target->whole, target->fd, (uint64_t)store_size(target->whole), 0,
                               &contents, error);
+    /* A bad block must not keep its owner from writing over it. */
     if (result < 0 || !contents.is_partitioned)
-        return result;
+        return result == -ENOMEM ? result : 0;
     for (uint32_t number = 1, last = 0; number <= last + MAX_PARTITION_GAP; number++) {
         if ((result = protect_partition(target, area, number, error)) == 0)
             last = number;

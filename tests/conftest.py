@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,13 @@ from support import BUILD, NBDCRYPT, SANITIZED, Volume, run, tool
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the long tests, at full length")
+
+
+def pytest_configure():
+    """Under nohup or "&" these are ignored, and the product would inherit that."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -116,12 +116,23 @@ int helper_mount(struct helper *helper, const char *const *argv, const char *dir
     return 0;
 }
 
+/* Its exit status or signal if it is in that state, or else 0. */
+static int peek(const struct helper *helper, int state)
+{
+    siginfo_t found = { 0 };
+    pid_t pid = helper->pid;
+    return pid > 0 && waitid(P_PID, pid, &found, state | WNOHANG | WNOWAIT) == 0 ? found.si_status
+                                                                                 : 0;
+}
+
 bool helper_has_failed(const struct helper *helper)
 {
-    siginfo_t end = { 0 };
-    pid_t pid = helper->pid;
-    return pid > 0 && waitid(P_PID, pid, &end, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-           end.si_pid != 0 && end.si_status != 0;
+    return peek(helper, WEXITED) != 0;
+}
+
+bool helper_is_stopped(const struct helper *helper)
+{
+    return peek(helper, WSTOPPED) != 0;
 }
 
 void helper_signal(const struct helper *helper, int number)

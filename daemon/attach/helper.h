@@ -32,8 +32,9 @@ int helper_mount(struct helper *helper, const char *const *argv, const char *dir
  * -ETIMEDOUT without a message, or -EIO. */
 int helper_wait(struct helper *helper, int timeout_ms, struct error *error);
 
-/* These two may be called while another thread waits for it. */
+/* These may be called while another thread waits for it. */
 bool helper_has_failed(const struct helper *helper);
+bool helper_is_stopped(const struct helper *helper);
 void helper_signal(const struct helper *helper, int number);
 
 /* Kill it if it still runs. */

@@ -205,11 +205,13 @@ struct pipeline_progress pipeline_progress(const struct pipeline *pipeline)
     struct server_status status;
     server_get_status(pipeline->server, &status);
     bool died = server_has_died(pipeline);
-    progress.stopped = !died && server_is_in_state(pipeline, WSTOPPED);
+    bool stopped = !died && server_is_in_state(pipeline, WSTOPPED);
+    progress.stopped = stopped || helper_is_stopped(&pipeline->nbdfuse) ||
+                       (pipeline->record->ready && helper_is_stopped(&pipeline->fuse2fs));
     progress.count += status.ended_calls;
     /* Others use the disk too, so its work counts only while we wait for it: in a call of the
      * server's, or in flushing after one that died. */
-    if (died || (status.awaits_disk && !progress.stopped)) {
+    if (died || (status.awaits_disk && !stopped)) {
         progress.waiting = true;
         progress.count += disk_progress(&pipeline->disk);
         if (pipeline->disk.hidden)

@@ -50,7 +50,7 @@ void pipeline_describe(const struct pipeline *pipeline);
 /* Whether writing is getting anywhere. */
 struct pipeline_progress {
     bool waiting;     /* for the device, nbdkit or the disk */
-    bool stopped;     /* nbdkit is, by a signal */
+    bool stopped;     /* one of its programs is, by a signal */
     uint64_t count;   /* changes with every step that the device, nbdkit or the disk finishes */
     int64_t blind_ms; /* how long the present step may take on a disk that cannot be watched */
 };

@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "daemon/attach/device.h"
 #include "daemon/attach/helper.h"
 #include "daemon/attach/holders.h"
 #include "daemon/attach/patience.h"
@@ -118,17 +119,19 @@ static int unmount_one(const struct record *record, const struct footprint *foot
         return error_hint(error, -EBUSY, "unmount that first");
     }
 
-    if (unmount_path(path, false, error) == 0 || !footprint_is_mount_point(path))
+    if (!(flags & UNMOUNT_STAND_IN) &&
+        (unmount_path(path, false, error) == 0 || !footprint_is_mount_point(path)))
         return 0;
     if (!(flags & UNMOUNT_FORCE))
         return explain_refusal(record, footprint, mount, error);
     /* fuse2fs is stopped by a signal instead. */
     int result =
         (flags & UNMOUNT_DEAD) || !record->node[0] ? 0 : stop_writes(footprint, mount, error);
-    if (result == -ETXTBSY && !(flags & UNMOUNT_REGARDLESS))
-        return result;
-    if (unmount_path(path, true, error) < 0)
+    bool refused = result == -ETXTBSY && !(flags & UNMOUNT_REGARDLESS);
+    if ((!refused || (flags & UNMOUNT_STAND_IN)) && unmount_path(path, true, error) < 0)
         return -EBUSY;
+    if (refused)
+        return result;
     return result == 0
                ? 1
                : error_hint(error, -EIO, "it was taken away regardless: check the filesystem");
@@ -165,6 +168,14 @@ int unmount_all(const struct record *record, unsigned flags, struct error *error
     return write_result < 0 ? write_result : forced;
 }
 
+bool unmount_device_is_claimed(const struct record *record)
+{
+    if (!device_is_ours(record))
+        return false;
+    auto_close int fd = open(record->device, O_RDONLY | O_EXCL | O_CLOEXEC);
+    return fd < 0 && errno == EBUSY;
+}
+
 static int check_once(const struct record *record, bool mounted, struct error *error)
 {
     auto_footprint struct footprint footprint = { 0 };
@@ -177,10 +188,7 @@ static int check_once(const struct record *record, bool mounted, struct error *e
             record, footprint.mount_count ? mnt_fs_get_target(footprint.mounts[0]) : record->device,
             holders.text, error);
 
-    if (mounted || footprint.device_count == 0)
-        return 0;
-    auto_close int fd = open(record->device, O_RDONLY | O_EXCL | O_CLOEXEC);
-    if (fd >= 0 || errno != EBUSY)
+    if (mounted || !unmount_device_is_claimed(record))
         return 0;
     return report_busy(record, record->device,
                        "the kernel: as swap, under another device, or mounted in a container",

@@ -304,8 +304,9 @@ static int make_filesystem(struct job *job, struct error *error)
         result = interrupt_check(error) ?: filesystem_make(job->target, job->options, error);
     if (result == 0)
         return 0;
-    if (!error->hint[0])
-        error_hint(error, result, "to start again, repeat the command with --force");
+    if (result == -ENOSPC || !error->hint[0])
+        error_hint(error, result, "to start again, %srepeat the command with --force",
+                   result == -ENOSPC ? "free some space and " : "");
     return error_prefix(error, result, "%s is a volume now, but has no filesystem",
                         job->target ? job->target->name : job->options->operands[0]);
 }

@@ -206,6 +206,28 @@ static int keep_size(struct luks **resized, const struct target *target, const s
     return 0;
 }
 
+/* Only a key can tell which side is damaged, so the one that goes is saved first. */
+static int save_displaced(const struct target *target, const char *backup_path, struct error *error)
+{
+    char path[PATH_MAX];
+    auto_new_file struct new_file file = { 0 };
+    int result = -EEXIST;
+    for (unsigned number = 1; result == -EEXIST && number < 100; number++) {
+        snprintf(path, sizeof path, "%s.displaced-%u", backup_path, number);
+        result = new_file_start(&file, path, false, error);
+    }
+    if (result < 0 ||
+        (result = fill_backup(target, file.fd, path, &(struct luks_keys){ 0 }, error)) < 0 ||
+        (result = new_file_keep(&file, error)) < 0)
+        return error_hint(
+            error, result,
+            "nothing was changed; to restore without saving the present header, add --force");
+    report_hint("the present header is saved in %s; restore that if the key no longer works, or "
+                "else remove it",
+                path);
+    return 0;
+}
+
 static int restore(const struct options *options, struct error *error)
 {
     const char *path = options->operands[1];
@@ -232,6 +254,11 @@ static int restore(const struct options *options, struct error *error)
     if ((r = confirm_restore(target, saved, options->force, error)) < 0 ||
         (r = confirm_erased(target, saved, options->force, error)) < 0 ||
         (r = keep_size(&resized, target, luks, error)) < 0)
+        return r;
+    bool in_doubt =
+        target->luks && luks_same_volume(target->luks, luks) &&
+        luks_keyslots_in_doubt(saved, (struct luks_image){ target->luks, target->header });
+    if (in_doubt && !options->force && (r = save_displaced(target, path, error)) < 0)
         return r;
     const struct luks_image wanted = { resized ?: luks, store };
     if ((r = luks_restore(wanted, target->luks, target->header, error)) < 0) {

@@ -90,7 +90,8 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	the old key or the new one works. *key remove* removes the key that you
 	give; with *--key-slot* it removes that slot, and you give a key that stays.
 	The last key goes only with confirmation. *key change* and *key remove* act
-	on one keyslot, and warn of every other that the old key still opens.
+	on one keyslot, and warn of every other that the old key, if you gave it, still
+	opens.
 
 *header backup*, *header restore* _IMAGE_ _FILE_
 	Save or put back the header and keyslots, in cryptsetup's format. A backup
@@ -117,7 +118,7 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 *grow* _IMAGE_
 	Enlarge a closed volume to *--size*, or to fill a file or partition that has
 	grown. Never shrinks. Enlarge the filesystem afterwards. If the disk fills up
-	or you interrupt it, the volume keeps its old size. After SIGKILL or a power
+	or you interrupt it, the volume has its old size or the new one. After SIGKILL or a power
 	cut, *info* may show a size that it has not reached: run *grow* again.
 
 *verify* _IMAGE_
@@ -189,7 +190,9 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 
 *--filesystem* _TYPE_
 	Also make a filesystem: ext2, ext3 or ext4; as root also btrfs, xfs, f2fs,
-	exfat or vfat. Through sudo, it belongs to the user who asked.
+	exfat or vfat. Through sudo, it belongs to the user who asked. In an
+	image of up to 64 GiB, ext's inode tables take their room at once: 1.6% of
+	the size, or 6.3% below 512 MiB.
 
 *--label* _TEXT_
 	Up to 47 bytes to find the volume by.

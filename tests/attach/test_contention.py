@@ -137,3 +137,21 @@ def test_force_closes_two_busy_mounts_of_one_filesystem(place, disk, name):
     with sleeper(cwd=place / "a"), sleeper(cwd=place / "b"):
         nbdcrypt("close", "--force", name)
     assert stored(disk, "file") == b"kept"
+
+
+@needs_root
+@pytest.mark.parametrize("how", ["force", "signal"])
+def test_a_filesystem_that_lives_on_unseen_is_written_out(place, disk, name, how):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "loop")
+    supervisor = status(name)["pid"]
+    with open(place / "mnt/file", "wb", buffering=0) as file:
+        file.write(b"kept")
+        run("umount", "--lazy", place / "mnt")
+        if how == "force":
+            nbdcrypt("close", "--force", name)
+        else:
+            os.kill(supervisor, signal.SIGTERM)
+        eventually(lambda: has_ended(supervisor))
+        with pytest.raises(OSError):
+            file.write(b"too late")
+    assert not mounts_under(place) and stored(disk, "file") == b"kept"

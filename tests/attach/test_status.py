@@ -55,9 +55,10 @@ def test_a_damaged_sector_is_not_a_dead_server(place, name):
     assert shown["state"] == "open" and shown["failed_checks"] > 0
 
 
-def test_a_local_server_that_is_stopped(place, blank, name):
-    nbdcrypt("open", *blank.arguments)
-    with stopped(status(name)["server_pid"]):
+@pytest.mark.parametrize("program", ["nbdkit", "nbdfuse", "fuse2fs"])
+def test_a_program_that_is_stopped(place, disk, name, program):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse")
+    with stopped(children(status(name)["pid"])[program]):
         assert status(name)["state"] == "stalled"
     assert status(name)["state"] == "open"
 

@@ -207,6 +207,16 @@ def test_a_keyslot_that_differs_by_noise_is_pointed_out(filled):
     assert opens(filled.path, filled.key_file)
 
 
+def test_noise_in_the_backup_does_not_cost_the_only_key(filled):
+    saved = back_up(filled)
+    header.write_at(saved, 64 * KIB, noise(8))
+    displaced = f"{saved}.displaced-1"
+    assert displaced in nbdcrypt("header", "restore", filled.path, saved).err
+    assert not opens(filled.path, filled.key_file)
+    nbdcrypt("header", "restore", filled.path, displaced)
+    assert opens(filled.path, filled.key_file)
+
+
 def test_a_reused_disk_is_not_known_by_its_label(filled, tmp):
     saved = back_up(filled)
     (tmp / "swap").write_bytes(bytes(MIB))

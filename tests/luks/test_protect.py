@@ -161,3 +161,13 @@ def test_the_filter_alone_writes_with_a_backup(tmp):
     with nbdkit(tmp, *filter_over(volume.path, volume, tmp / "bak")) as uri, connect(uri) as client:
         client.pwrite(noise(DATA_BYTES), 0)
     assert volume.read() == noise(DATA_BYTES)
+
+
+@pytest.mark.unsanitized  # the plugin's dd would inherit the sanitizer
+def test_a_bad_block_does_not_stop_writing(detached, tmp):
+    size = detached.path.stat().st_size
+    read = f"dd if={detached.path} skip=$4 count=$3 iflag=skip_bytes,count_bytes"
+    read = f"[ $(($3 + $4)) -lt {size} ] && {read}"
+    plugin = ("eval", f"get_size=echo {size}", f"pread={read}", "pwrite=false", "flush=true")
+    with nbdkit(tmp, *plugin) as address:
+        nbdcrypt("serve", address, *detached.arguments[1:], "--run", "true")

@@ -226,6 +226,7 @@ def test_a_durable_write_whose_flush_fails_is_remembered_for_a_restart(tmp, volu
             assert int.from_bytes(carryover.read(4), sys.byteorder) == errno.EIO
 
 
+@pytest.mark.unsanitized  # the plugin's dd would inherit the sanitizer
 @pytest.mark.parametrize("alone", [False, True], ids=["command", "filter"])
 def test_storage_that_cannot_flush_is_warned_of(tmp, volume, alone):
     read = f"dd if={volume.path} skip=$4 count=$3 iflag=skip_bytes,count_bytes"

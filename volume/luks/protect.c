@@ -32,7 +32,10 @@ int luks_protect(struct store *store, const struct volume_spec *spec, const stru
         else if (result == -EUCLEAN || result == -ENOTSUP)
             error_prefix(error, result, "writing would overwrite its header, which is unusable");
         else
-            return error_prefix(error, result, "cannot check that writing would spare a header");
+            return error_hint(
+                error,
+                error_prefix(error, result, "cannot check that writing would spare a header"),
+                "it still opens with --readonly");
         return refuse(own, detached, error);
     }
     if (!own || !detached || luks_same_volume(own, detached))
