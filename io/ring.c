@@ -22,13 +22,18 @@ static bool have_key;
  * those of a loaded module on demand and frees them from another thread, under a lock that
  * ThreadSanitizer cannot see. */
 static struct ring no_ring = { .broken = true };
+/* A new ring often gets the addresses of one that has ended. liburing maps them without libc, so
+ * only this lock shows ThreadSanitizer that the two never overlap in time. */
+static pthread_mutex_t mapping_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void ring_free(void *pointer)
 {
     struct ring *ring = pointer;
     if (ring == &no_ring)
         return;
+    pthread_mutex_lock(&mapping_lock);
     io_uring_queue_exit(&ring->uring);
+    pthread_mutex_unlock(&mapping_lock);
     free(ring);
 }
 
@@ -51,7 +56,10 @@ __attribute__((destructor)) static void delete_key(void)
 static struct ring *ring_new(void)
 {
     struct ring *ring = calloc(1, sizeof *ring);
-    if (!ring || io_uring_queue_init(RING_ENTRIES, &ring->uring, 0) < 0) {
+    pthread_mutex_lock(&mapping_lock);
+    int result = ring ? io_uring_queue_init(RING_ENTRIES, &ring->uring, 0) : -ENOMEM;
+    pthread_mutex_unlock(&mapping_lock);
+    if (result < 0) {
         free(ring);
         return &no_ring;
     }

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import nbd
 import pytest
-from stack.helpers import CIPHERS, ENGINES
+from stack.helpers import CIPHERS, ENGINES, PLUGIN, nbdkit, sparse
 from support import KIB, Volume, connect
 
 CLIENTS = 3
@@ -61,3 +61,18 @@ def test_model(tmp, cipher, engine, full):
         for each in runs:
             each.result()
     assert volume.read() == model
+
+
+def test_a_ring_takes_the_place_of_one_that_has_ended(tmp, capfd):
+    """The writes' workers make their rings late, when the reader's have come and gone."""
+    image, data = sparse(tmp / "image", 9 * 4096), random.Random(1).randbytes(4096)
+    arguments = ("--filter=delay", PLUGIN, image, "engine=io_uring", "delay-write=500ms")
+    with nbdkit(tmp, *arguments) as uri, connect(uri) as writer:
+        for sector in range(1, 9):
+            writer.aio_pwrite(data, sector * 4096)
+        with connect(uri) as reader:
+            assert all(reader.pread(4096, 0) == bytes(4096) for _ in range(16))
+        while writer.aio_in_flight():
+            writer.poll(-1)
+    assert image.read_bytes() == bytes(4096) + 8 * data
+    assert "Sanitizer" not in capfd.readouterr().err
