@@ -15,7 +15,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 
 #define STOP_PATIENCE_MS 3000 /* at shutdown its users have just been told to stop, too */
 #define FUSE2FS_PATIENCE_MS 20000
@@ -162,35 +161,6 @@ static void merge(int *result, struct error *error, int next, const struct error
     *error = *next_error;
 }
 
-/* Mount the filesystem once more, and unmount it with these flags. */
-static int unmount_stand_in(const struct record *record, unsigned flags, struct error *error)
-{
-    struct record_path directory = record_path(record, RECORD_SCRATCH_MOUNT);
-    struct mount_request request = { .directory = directory.text, .removable = true };
-    mkdir(directory.text, 0700);
-    int result = mount_filesystem(record, &request, NULL, error);
-    if (result == -EBUSY) {
-        request.options = "ro"; /* it must match the other mount */
-        result = mount_filesystem(record, &request, NULL, error);
-    }
-    if (result == 0)
-        return unmount_all(record, flags, error);
-    error_set(error, EIO, "%s was cut off from under swap, another device or a hidden mount",
-              record->name);
-    return error_hint(error, -EIO, "what that had not yet written is lost");
-}
-
-/* After umount -l, or in a container, a filesystem lives on where no path leads. A second mount
- * shares it, and so can write it out and shut it down. The first round only writes out, because an
- * unmount may just have been finishing. Returns as unmount_all. */
-static int unmount_unseen(const struct record *record, unsigned flags, struct error *error)
-{
-    int result = unmount_device_is_claimed(record) ? unmount_stand_in(record, flags, error) : 0;
-    if (result == 0 && unmount_device_is_claimed(record))
-        result = unmount_stand_in(record, flags | UNMOUNT_STAND_IN, error);
-    return result;
-}
-
 /* Unmount and flush. -EBUSY means that the volume is still in service. */
 static int take_out_of_use(struct attachment *attachment, bool force, struct error *error)
 {
@@ -198,12 +168,12 @@ static int take_out_of_use(struct attachment *attachment, bool force, struct err
     unsigned flags = (force ? UNMOUNT_FORCE : 0) | (attachment->dead ? UNMOUNT_DEAD : 0) |
                      (attachment->regardless ? UNMOUNT_REGARDLESS : 0);
     int forced = unmount_all(record, flags, error);
-    if (forced == 0 && force && !attachment->dead && !record->readonly)
-        forced = unmount_unseen(record, flags, error);
-    if (forced == -ETXTBSY || (forced == -EBUSY && !force))
+    if (forced == -EBUSY && !(force && (attachment->dead || attachment->regardless)))
         return -EBUSY;
     if (forced > 0 && !attachment->dead)
         report_warning("%s was still in use: its users have been cut off", record->name);
+    if (forced == -EBUSY)
+        error_prefix(error, forced, "%s was closed under a mount that stays", record->name);
 
     struct error next_error;
     int result = forced == -EBUSY ? -EIO : MIN(forced, 0);

@@ -8,6 +8,7 @@
 #include <glob.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/sysmacros.h>
 
 #define MOUNT_TABLE "/proc/self/mountinfo"
@@ -128,6 +129,32 @@ int footprint_open_mount(struct libmnt_fs *mount)
     if (!line || strtol(line + strlen(label), NULL, 10) != mnt_fs_get_id(mount))
         return -EXDEV;
     return take_fd(&fd);
+}
+
+static int mount_nowhere(const char *device, const char *type, const char *mode)
+{
+    auto_close int fd = fsopen(type, FSOPEN_CLOEXEC);
+    if (fd < 0 || fsconfig(fd, FSCONFIG_SET_STRING, "source", device, 0) < 0 ||
+        fsconfig(fd, FSCONFIG_SET_FLAG, mode, NULL, 0) < 0 ||
+        fsconfig(fd, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return fsmount(fd, FSMOUNT_CLOEXEC, 0);
+}
+
+/* Only the driver that has the device, asked for the same mode, gets past the claim. */
+int footprint_mount_claimant(const char *device, char type[static FOOTPRINT_TYPE_BYTES])
+{
+    char list[4096] = "", *rest = list;
+    file_read_text(list, sizeof(list), "/proc/filesystems");
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        if (line[0] != '\t') /* it needs no device */
+            continue;
+        snprintf(type, FOOTPRINT_TYPE_BYTES, "%s", line + 1);
+        int fd = mount_nowhere(device, type, "rw");
+        if (fd >= 0 || (fd = mount_nowhere(device, type, "ro")) >= 0)
+            return fd;
+    }
+    return -ENODEV;
 }
 
 bool footprint_is_mount_point(const char *path)

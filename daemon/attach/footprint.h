@@ -9,13 +9,14 @@
 
 #define FOOTPRINT_MAX_DEVICES 64
 #define FOOTPRINT_MAX_MOUNTS 256 /* more are found once these are gone */
+#define FOOTPRINT_TYPE_BYTES 32
 
 struct footprint {
     struct libmnt_table *table;                     /* all mounts */
     struct libmnt_fs *mounts[FOOTPRINT_MAX_MOUNTS]; /* the volume's, oldest first */
     size_t mount_count;
     struct libmnt_fs *nbdfuse; /* the mount that holds the plaintext as a file, or null */
-    dev_t devices[FOOTPRINT_MAX_DEVICES];
+    dev_t devices[FOOTPRINT_MAX_DEVICES]; /* the whole, and then its partitions */
     size_t device_count;
     pid_t supervisor; /* 0 if it has none */
 };
@@ -37,6 +38,10 @@ struct libmnt_fs *footprint_mount_above(const struct footprint *footprint, struc
 /* Open the root of a mount, making sure that the path still leads there. Returns a descriptor or a
  * negative errno. */
 int footprint_open_mount(struct libmnt_fs *mount);
+
+/* A further mount, on no directory, of the filesystem that has claimed a device, wherever its own
+ * mounts are. Returns a descriptor whose closing unmounts it, or -ENODEV. */
+int footprint_mount_claimant(const char *device, char type[static FOOTPRINT_TYPE_BYTES]);
 
 /* Whether anything is mounted on this canonical path. */
 bool footprint_is_mount_point(const char *path);

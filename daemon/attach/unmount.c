@@ -2,12 +2,12 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
-#include "daemon/attach/device.h"
 #include "daemon/attach/helper.h"
 #include "daemon/attach/holders.h"
 #include "daemon/attach/patience.h"
 #include "daemon/attach/route.h"
 
+#include <blkid.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -85,28 +85,31 @@ static int make_readonly(int root_fd)
 
 /* Without this its users could go on writing, to a cache that leads nowhere, and the device would
  * go in the middle of a change. A filesystem that cannot be shut down can still be made read-only,
- * but only while no file is open for writing. */
-static int stop_writes(const struct footprint *footprint, struct libmnt_fs *mount,
-                       struct error *error)
+ * but only while no file is open for writing. Returns 0, -EBUSY to refuse, or -EIO to go on. */
+static int stop_writes(const struct footprint *footprint, int root_fd, const char *place,
+                       const char *type, unsigned flags, struct error *error)
 {
-    auto_close int fd = footprint_open_mount(mount);
-    if (fd < 0) /* it has failed by itself */
+    if (root_fd < 0) /* it has failed by itself, or another mount hides it */
         return 0;
-    int result = ioctl(fd, SHUT_DOWN_FILESYSTEM, &(uint32_t){ 0 }) == 0 ? 0 : make_readonly(fd);
+    int result =
+        ioctl(root_fd, SHUT_DOWN_FILESYSTEM, &(uint32_t){ 0 }) == 0 ? 0 : make_readonly(root_fd);
     if (result == 0)
         return 0;
-    const char *path = mnt_fs_get_target(mount), *type = mnt_fs_get_fstype(mount);
-    if (result != -EBUSY)
-        return error_set(error, EIO, "cannot stop the writes to %s: %s", path, strerror(-result));
-    struct holders_text holders = holders_text(footprint);
-    error_set(error, ETXTBSY,
-              "%s has files open for writing, and %s cannot cut them off safely%s%s", path, type,
-              holders.text[0] ? "; it is in use by " : "", holders.text);
-    return error_hint(error, -ETXTBSY, "end the writers first; fuser -vm %s lists them",
-                      shell_word(path).text);
+    if (result == -EBUSY) {
+        struct holders_text holders = holders_text(footprint);
+        error_set(error, EBUSY,
+                  "%s has files open for writing, and %s cannot cut them off safely%s%s", place,
+                  type, holders.text[0] ? "; it is in use by " : "", holders.text);
+    } else {
+        error_set(error, EIO, "cannot stop the writes to %s: %s", place, strerror(-result));
+    }
+    if (result != -EBUSY || (flags & UNMOUNT_REGARDLESS))
+        return error_hint(error, -EIO, "it was taken away regardless: check the filesystem");
+    return error_hint(error, -EBUSY, "end the writers first; fuser -vm %s lists them",
+                      shell_word(place).text);
 }
 
-/* Returns 0, 1 if it took force, -EBUSY or -ETXTBSY; or -EIO if it is gone, but not cleanly. */
+/* Returns 0, 1 if it took force, or -EBUSY; or -EIO if it is gone, but not cleanly. */
 static int unmount_one(const struct record *record, const struct footprint *footprint,
                        struct libmnt_fs *mount, unsigned flags, struct error *error)
 {
@@ -119,61 +122,97 @@ static int unmount_one(const struct record *record, const struct footprint *foot
         return error_hint(error, -EBUSY, "unmount that first");
     }
 
-    if (!(flags & UNMOUNT_STAND_IN) &&
-        (unmount_path(path, false, error) == 0 || !footprint_is_mount_point(path)))
+    if (unmount_path(path, false, error) == 0 || !footprint_is_mount_point(path))
         return 0;
     if (!(flags & UNMOUNT_FORCE))
         return explain_refusal(record, footprint, mount, error);
-    /* fuse2fs is stopped by a signal instead. */
-    int result =
-        (flags & UNMOUNT_DEAD) || !record->node[0] ? 0 : stop_writes(footprint, mount, error);
-    bool refused = result == -ETXTBSY && !(flags & UNMOUNT_REGARDLESS);
-    if ((!refused || (flags & UNMOUNT_STAND_IN)) && unmount_path(path, true, error) < 0)
-        return -EBUSY;
-    if (refused)
+    int result = 0;
+    if (!(flags & UNMOUNT_DEAD) && record->node[0]) { /* fuse2fs is stopped by a signal instead */
+        auto_close int fd = footprint_open_mount(mount);
+        result = stop_writes(footprint, fd, path, mnt_fs_get_fstype(mount), flags, error);
+    }
+    if (result != -EBUSY && unmount_path(path, true, error) < 0)
+        return error_hint(error, -EBUSY, "if another mount hides it, unmount that first");
+    return result ?: 1;
+}
+
+static bool is_claimed(const char *device)
+{
+    auto_close int fd = open(device, O_RDONLY | O_EXCL | O_CLOEXEC);
+    return fd < 0 && errno == EBUSY;
+}
+
+/* Returns as unmount_one, or -ENODEV if what has claimed the device is no filesystem. The first
+ * round only writes out, because an unmount may just have been finishing. */
+static int stop_claimant(const struct footprint *footprint, const char *device, unsigned flags,
+                         struct error *error)
+{
+    for (int round = 0; is_claimed(device); round++) {
+        char type[FOOTPRINT_TYPE_BYTES];
+        auto_close int mount_fd = footprint_mount_claimant(device, type);
+        if (mount_fd < 0)
+            return -ENODEV;
+        auto_close int fd = openat(mount_fd, ".", O_RDONLY | O_CLOEXEC);
+        syncfs(fd); /* fails once it is shut down; nbdkit tells us of failed writes */
+        if (round == 1)
+            return stop_writes(footprint, fd, device, type, flags, error) ?: 1;
+    }
+    return 0;
+}
+
+/* After umount -l, in a container or under another mount, a filesystem lives on where no path
+ * leads: on the whole device, or else in its partitions. Returns as unmount_one. */
+static int stop_unseen(const struct record *record, const struct footprint *footprint,
+                       unsigned flags, struct error *error)
+{
+    int result = stop_claimant(footprint, record->device, flags, error);
+    if (result == -ENODEV && footprint->device_count > 1) {
+        result = 0;
+        for (size_t i = 1; i < footprint->device_count && result != -EBUSY; i++) {
+            auto_free char *partition = blkid_devno_to_devname(footprint->devices[i]);
+            int next = partition ? stop_claimant(footprint, partition, flags, error) : -ENODEV;
+            result = next < 0 || result == 0 ? next : result;
+        }
+    }
+    if (result != -ENODEV)
         return result;
-    return result == 0
-               ? 1
-               : error_hint(error, -EIO, "it was taken away regardless: check the filesystem");
+    error_set(error, EIO, "%s was cut off from under swap, another device or a program",
+              record->name);
+    return error_hint(error, -EIO, "what that had not yet written is lost");
 }
 
 int unmount_all(const struct record *record, unsigned flags, struct error *error)
 {
     struct error write_error;
-    int write_result = flags & UNMOUNT_DEAD ? 0 : write_out(record, &write_error), forced = 0;
+    int write_result = flags & UNMOUNT_DEAD ? 0 : write_out(record, &write_error);
+    bool stops = (flags & UNMOUNT_FORCE) && !(flags & UNMOUNT_DEAD) && !record->readonly;
+    int forced = 0, result = 0;
     /* One at a time, newest first: propagation may take several at once. */
-    for (;;) {
+    for (bool last = false; !last && result != -EBUSY;) {
         auto_footprint struct footprint footprint = { 0 };
-        int result = footprint_read(&footprint, record, error);
-        if (result < 0)
+        if ((result = footprint_read(&footprint, record, error)) < 0)
             return result;
-        if (footprint.mount_count == 0)
-            break;
-
-        struct libmnt_fs *mount = footprint.mounts[footprint.mount_count - 1];
-        result = unmount_one(record, &footprint, mount, flags, error);
+        size_t count = footprint.mount_count;
+        last = count == 0;
+        if (!last)
+            result = unmount_one(record, &footprint, footprint.mounts[count - 1], flags, error);
+        /* Without partitions, a forced mount was of the only filesystem. */
+        bool may_hide = stops && footprint.device_count > (forced ? 1 : 0);
+        if (may_hide && last)
+            result = stop_unseen(record, &footprint, flags, error);
+        else if (may_hide && result == -EBUSY && (flags & UNMOUNT_REGARDLESS))
+            stop_unseen(record, &footprint, flags, &(struct error){ 0 });
         if (result == -EIO && write_result == 0) {
             write_result = result;
             write_error = *error;
         }
-        if (result == -EIO)
-            continue;
-        if (result < 0) /* the kernel reports a failed write only once */
-            return write_result < 0 ? error_prefix(error, result, "%s", write_error.message)
-                                    : result;
-        forced += result;
+        forced += result > 0;
     }
+    if (result == -EBUSY) /* the kernel reports a failed write only once */
+        return write_result < 0 ? error_prefix(error, result, "%s", write_error.message) : result;
     if (write_result < 0)
         *error = write_error;
     return write_result < 0 ? write_result : forced;
-}
-
-bool unmount_device_is_claimed(const struct record *record)
-{
-    if (!device_is_ours(record))
-        return false;
-    auto_close int fd = open(record->device, O_RDONLY | O_EXCL | O_CLOEXEC);
-    return fd < 0 && errno == EBUSY;
 }
 
 static int check_once(const struct record *record, bool mounted, struct error *error)
@@ -188,7 +227,7 @@ static int check_once(const struct record *record, bool mounted, struct error *e
             record, footprint.mount_count ? mnt_fs_get_target(footprint.mounts[0]) : record->device,
             holders.text, error);
 
-    if (mounted || !unmount_device_is_claimed(record))
+    if (mounted || footprint.device_count == 0 || !is_claimed(record->device))
         return 0;
     return report_busy(record, record->device,
                        "the kernel: as swap, under another device, or mounted in a container",

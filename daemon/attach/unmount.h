@@ -7,16 +7,12 @@ enum unmount_flags {
     UNMOUNT_FORCE = 1,      /* take a busy mount away from its users */
     UNMOUNT_DEAD = 2,       /* nothing can be written any more, so do not try */
     UNMOUNT_REGARDLESS = 4, /* with force: even from writers that cannot be stopped */
-    UNMOUNT_STAND_IN = 8, /* with force: the mount is idle, but stands for busy ones out of reach */
 };
 
-/* Write out and unmount every mount of the volume. Returns -EBUSY, naming the users; -ETXTBSY if
- * force cannot stop its writers; or another error if data could not be written, but the mounts are
- * gone; or else how many were forced. */
+/* Write out and unmount every mount of the volume; with force, also stop its filesystems that no
+ * path leads to. Returns -EBUSY, naming what is in the way; or another error if data could not be
+ * written, but the mounts are gone; or else how many were forced. */
 int unmount_all(const struct record *record, unsigned flags, struct error *error);
-
-/* Whether the kernel has claimed the device, as for a filesystem, swap or another device. */
-bool unmount_device_is_claimed(const struct record *record);
 
 /* -EBUSY, naming the users, if some program that the caller can see uses the volume. Unless it may
  * still be mounted, the kernel's own use of the device counts too. */

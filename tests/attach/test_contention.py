@@ -32,11 +32,15 @@ def start(*arguments):
     return subprocess.Popen([NBDCRYPT, *arguments], stderr=subprocess.PIPE, text=True)
 
 
+def count_callers(place, name):
+    with open("/proc/net/unix", errors="replace") as sockets:
+        return sockets.read().count(f"{place}/run/{name}/control") - 1
+
+
 def is_asking(process, place, name):
     """Whether the process has connected to the volume's supervisor, which has not yet answered."""
     assert process.poll() is None, process.stderr.read()
-    with open("/proc/net/unix", errors="replace") as sockets:
-        return sockets.read().count(f"{place}/run/{name}/control") > 1
+    return count_callers(place, name) > 0
 
 
 def test_of_six_mounts_on_one_directory_one_wins(place, disk, name, route):
@@ -53,6 +57,7 @@ def test_an_interrupted_close_is_finished_by_the_supervisor(place, disk, name, r
     nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route)
     (place / "mnt/file").write_text("kept")
     supervisor = status(name)["pid"]
+    eventually(lambda: count_callers(place, name) == 0)
     with stopped(supervisor):
         closing = start("close", name)
         eventually(lambda: is_asking(closing, place, name))
@@ -123,35 +128,8 @@ def test_close_lets_fuse2fs_finish_on_a_slow_disk(place, name, options):
         (place / "mnt/file").write_bytes(data)
         rate.write_text("3M")  # bits a second, so its last flush takes 45 seconds
         time.sleep(1.2)  # nbdkit reads the file once a second
+        began = time.monotonic()
         nbdcrypt("close", place / "mnt", *options)
+        assert time.monotonic() - began > 30, "the disk was not slow enough to show anything"
     assert re.search("state: +clean", run(tool("dumpe2fs"), "-h", plain_copy(disk)).out)
     assert stored(disk, "file") == data
-
-
-@needs_root
-def test_force_closes_two_busy_mounts_of_one_filesystem(place, disk, name):
-    nbdcrypt("mount", *disk.arguments, place / "a", "--route", "loop")
-    (place / "b").mkdir()
-    run("mount", "--bind", place / "a", place / "b")
-    (place / "a/file").write_text("kept")
-    with sleeper(cwd=place / "a"), sleeper(cwd=place / "b"):
-        nbdcrypt("close", "--force", name)
-    assert stored(disk, "file") == b"kept"
-
-
-@needs_root
-@pytest.mark.parametrize("how", ["force", "signal"])
-def test_a_filesystem_that_lives_on_unseen_is_written_out(place, disk, name, how):
-    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "loop")
-    supervisor = status(name)["pid"]
-    with open(place / "mnt/file", "wb", buffering=0) as file:
-        file.write(b"kept")
-        run("umount", "--lazy", place / "mnt")
-        if how == "force":
-            nbdcrypt("close", "--force", name)
-        else:
-            os.kill(supervisor, signal.SIGTERM)
-        eventually(lambda: has_ended(supervisor))
-        with pytest.raises(OSError):
-            file.write(b"too late")
-    assert not mounts_under(place) and stored(disk, "file") == b"kept"

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -323,6 +324,69 @@ def test_force_never_pulls_a_filesystem_from_under_its_writers(vm, kind, check):
     )
 
 
+@pytest.mark.parametrize("seen", [True, False], ids=["seen", "unseen"])
+def test_a_signal_takes_vfat_from_its_writers_once_it_is_written_out(vm, seen):
+    vm.run(f"""
+        echo key | nbdcrypt format /run/fat.img --size 8M --filesystem vfat {KDF}
+        echo key | nbdcrypt mount /run/fat.img /mnt/fat
+        seq 1000 > /mnt/fat/file
+        sleep 600 >> /mnt/fat/file &
+        echo $! > /run/writer
+        {"" if seen else "umount --lazy /mnt/fat"}
+    """)
+    (shown,) = json.loads(vm.run("nbdcrypt status --json").out)["volumes"]
+    place = "/mnt/fat" if seen else shown["device"]
+    assert f"fuser -vm {place} " in vm.run("nbdcrypt close --force fat", status=5).err
+    vm.run(f"""
+        seq 1000 > /proc/$(cat /run/writer)/fd/1
+        kill {shown["pid"]}
+        until [ "$(nbdcrypt status)" = "no volume is open" ]; do sleep 0.1; done
+        kill $(cat /run/writer)
+        echo key | nbdcrypt mount /run/fat.img /mnt/fat
+        seq 1000 | cmp - /mnt/fat/file
+        nbdcrypt close fat
+        rm /run/fat.img
+    """)
+
+
+def test_force_writes_out_an_unseen_partition_beside_a_busy_one(vm):
+    vm.run(f"""
+        echo key | nbdcrypt format /run/two.img --size 16M {KDF}
+        cycle() {{
+            node=$(readlink -f $(echo key | nbdcrypt open /run/two.img))
+            [ -z "$1" ] || printf ',4M\\n,4M\\n' | sfdisk -q --wipe always $node
+            blockdev --rereadpt $node
+            for n in 1 2; do
+                [ -z "$1" ] || mkfs.ext4 -qF -b 4096 -O ^has_journal ${{node}}p$n
+                mount --mkdir ${{node}}p$n /mnt/p$n
+            done
+        }}
+        cycle new
+        seq 1000 | tee /mnt/p1/file > /mnt/p2/file
+        sleep 600 3>> /mnt/p1/file 4>> /mnt/p2/file &
+        until [ -e /proc/$!/fd/4 ]; do sleep 0.1; done
+        umount --lazy /mnt/p2
+        nbdcrypt close --force two
+        kill $!
+        cycle ""
+        for n in 1 2; do seq 1000 | cmp - /mnt/p$n/file; done
+        nbdcrypt close two
+        rm /run/two.img
+    """)
+
+
+def test_force_under_another_device_is_no_success(vm):
+    done = vm.run(f"""
+        echo key | nbdcrypt format /run/under.img --size 1M {KDF}
+        device=$(echo key | nbdcrypt open /run/under.img)
+        dmsetup create over --table "0 2048 linear $device 0"
+        nbdcrypt close --force under || echo "status $?"
+        dmsetup remove over
+        rm /run/under.img
+    """)
+    assert "status 4" in done.out and "cut off from under" in done.err
+
+
 def test_a_partition_closes_by_every_tag_that_opens_it(vm):
     image = sparse(vm.share / "tags.img", 20 * MIB)
     uuid = "6f1c2f5e-7d0b-4a53-9d55-0e6d3c1f8a21"
@@ -406,8 +470,10 @@ def test_force_waits_for_a_disk_that_is_slow_but_working(vm, route):
     drive = Drive.format(vm, f"slow{route}", 96 * MIB)
     drive.mount(f"--route {route}")
     vm.throttle(drive.image, 250_000)
+    began = time.monotonic()
     vm.run(f"seq 2000000 > /run/saved; cp /run/saved {drive.directory}")  # a minute's worth
     drive.close("--force")
+    assert time.monotonic() - began > 30, "the disk was not slow enough to show anything"
     vm.throttle(drive.image, 0)
     drive.check()
     assert "not closed properly" not in drive.mount("--route fuse").err
