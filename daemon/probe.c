@@ -108,17 +108,20 @@ int probe_resolve(const char *image, char **path, struct error *error)
                             : "check that it is plugged in; lsblk -f lists the disks");
 }
 
-/* libblkid needs a descriptor, so a remote store lends it a copy of both ends of the range. */
-static int sample(struct store *store, uint64_t bytes, uint64_t offset)
+/* libblkid needs a descriptor, so a remote store lends it a copy of both ends of the range. A
+ * partition table can do without the far end, which holds only its spare copy. */
+static int sample(struct store *store, uint64_t bytes, uint64_t offset, bool for_table)
 {
     size_t end_bytes = MIN(bytes, SAMPLE_BYTES);
     auto_free char *buffer = malloc(SAMPLE_BYTES);
     auto_close int fd = memfd_create("sample", MFD_CLOEXEC);
-    if (!buffer || fd < 0)
+    if (!buffer || fd < 0 || ftruncate(fd, (off_t)(offset + bytes)) < 0)
         return -ENOMEM;
     for (int i = 0; i < 2; i++) {
         uint64_t at = i == 0 ? offset : offset + bytes - end_bytes;
         int result = store_read(store, buffer, end_bytes, at);
+        if (result < 0 && i == 1 && for_table)
+            break;
         if (result < 0 || pwrite(fd, buffer, end_bytes, (off_t)at) != (ssize_t)end_bytes)
             return result < 0 ? result : -ENOMEM;
     }
@@ -126,9 +129,9 @@ static int sample(struct store *store, uint64_t bytes, uint64_t offset)
 }
 
 static int start(blkid_probe *probe, int *copy, struct store *store, int fd, uint64_t bytes,
-                 uint64_t offset, struct error *error)
+                 uint64_t offset, bool for_table, struct error *error)
 {
-    if (fd < 0 && (fd = *copy = sample(store, bytes, offset)) < 0)
+    if (fd < 0 && (fd = *copy = sample(store, bytes, offset, for_table)) < 0)
         return error_system(error, fd, "cannot read it");
     if (!(*probe = blkid_new_probe()))
         return error_no_memory(error);
@@ -137,13 +140,22 @@ static int start(blkid_probe *probe, int *copy, struct store *store, int fd, uin
     return 0;
 }
 
+int probe_is_partitioned(struct store *store, int fd, struct error *error)
+{
+    auto_release(blkid_free_probe) blkid_probe probe = NULL;
+    auto_close int copy = -1;
+    int result =
+        start(&probe, &copy, store, fd, (uint64_t)MAX(store_size(store), 0), 0, true, error);
+    return result < 0 ? result : blkid_probe_get_partitions(probe) != NULL;
+}
+
 int probe_partition(struct store *store, int fd, uint32_t number, uint64_t *bytes, uint64_t *offset,
                     struct error *error)
 {
     auto_release(blkid_free_probe) blkid_probe probe = NULL;
     auto_close int copy = -1;
     uint64_t whole_bytes = (uint64_t)MAX(store_size(store), 0);
-    int result = start(&probe, &copy, store, fd, whole_bytes, 0, error);
+    int result = start(&probe, &copy, store, fd, whole_bytes, 0, true, error);
     if (result < 0)
         return result;
     blkid_partlist list = blkid_probe_get_partitions(probe);
@@ -243,7 +255,7 @@ int probe_signatures(struct store *store, int fd, uint64_t bytes, uint64_t offse
     *contents = (struct contents){ 0 };
     if (bytes == 0)
         return 0;
-    int result = start(&probe, &copy, store, fd, bytes, offset, error);
+    int result = start(&probe, &copy, store, fd, bytes, offset, false, error);
     if (result < 0)
         return result;
     blkid_probe_enable_partitions(probe, 1);

@@ -13,6 +13,9 @@ int probe_resolve(const char *image, char **path, struct error *error);
 /* Those below take the store's descriptor, or -1 if it has none. With one, probe_signatures needs
  * no store. */
 
+/* Whether it has a partition table: 1, 0 or a negative errno. */
+int probe_is_partitioned(struct store *store, int fd, struct error *error);
+
 /* Find partition number (from 1). */
 int probe_partition(struct store *store, int fd, uint32_t number, uint64_t *bytes, uint64_t *offset,
                     struct error *error);

@@ -87,12 +87,14 @@ static int protect_headers(const struct target *target, const struct volume_spec
     int result = luks_protect(target->data, area, target->luks, error);
     if (result < 0 || target->data != target->whole)
         return result;
-    struct contents contents;
-    result = probe_signatures(target->whole, target->fd, (uint64_t)store_size(target->whole), 0,
-                              &contents, error);
-    /* A bad block must not keep its owner from writing over it. */
-    if (result < 0 || !contents.is_partitioned)
-        return result == -ENOMEM ? result : 0;
+    result = probe_is_partitioned(target->whole, target->fd, error);
+    if (result == 0 || result == -ENOMEM)
+        return result;
+    if (result < 0) { /* a bad block must not keep its owner from writing over it */
+        report_warning("%s is not checked for headers in partitions: %s", target->name,
+                       error->message);
+        return 0;
+    }
     for (uint32_t number = 1, last = 0; number <= last + MAX_PARTITION_GAP; number++) {
         if ((result = protect_partition(target, area, number, error)) == 0)
             last = number;

@@ -163,11 +163,28 @@ def test_the_filter_alone_writes_with_a_backup(tmp):
     assert volume.read() == noise(DATA_BYTES)
 
 
+def with_bad_block(path, offset):
+    """A server of the image that cannot read the byte at this offset."""
+    sound = f"[ {offset} -lt $4 ] || [ {offset} -ge $(($3 + $4)) ]"
+    read = f"{sound} && dd if={path} skip=$4 count=$3 iflag=skip_bytes,count_bytes status=none"
+    write = f"dd of={path} seek=$4 oflag=seek_bytes conv=notrunc bs=64k status=none"
+    methods = (f"get_size=stat -c %s {path}", f"pread={read}", f"pwrite={write}", "flush=true")
+    return nbdkit(path.parent, "eval", *methods)
+
+
 @pytest.mark.unsanitized  # the plugin's dd would inherit the sanitizer
-def test_a_bad_block_does_not_stop_writing(detached, tmp):
-    size = detached.path.stat().st_size
-    read = f"dd if={detached.path} skip=$4 count=$3 iflag=skip_bytes,count_bytes"
-    read = f"[ $(($3 + $4)) -lt {size} ] && {read}"
-    plugin = ("eval", f"get_size=echo {size}", f"pread={read}", "pwrite=false", "flush=true")
-    with nbdkit(tmp, *plugin) as address:
-        nbdcrypt("serve", address, *detached.arguments[1:], "--run", "true")
+@pytest.mark.parametrize("offset", [8 * KIB + 512, 3 * MIB - 1], ids=["start", "end"])
+def test_a_bad_block_does_not_stop_writing(offset, detached):
+    os.truncate(detached.path, 3 * MIB)
+    with with_bad_block(detached.path, offset) as address:
+        said = nbdcrypt(*IMPORT, address, *detached.arguments[1:], input=noise(DATA_BYTES)).err
+    assert ("not checked for headers in partitions" in said) == (offset < MIB)
+    assert detached.read()[:DATA_BYTES] == noise(DATA_BYTES)
+
+
+@pytest.mark.unsanitized
+def test_a_bad_block_does_not_hide_a_header_in_a_partition(intruder, tmp):
+    card = partitioned(tmp / "card.img", luks_format(tmp / "own.img").path.read_bytes(), b"")
+    with untouched(card), with_bad_block(card, 7 * MIB - 1) as address:
+        done = nbdcrypt(*IMPORT, *intruder(address).arguments, input=noise(4096), status=1)
+    assert "header in its partition 1" in done.err
