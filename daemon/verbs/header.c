@@ -13,16 +13,24 @@
 
 #include <string.h>
 
+/* A store of zeroes in a new file, as large as a backup of this header. */
+static int blank_backup(struct store **store, const struct luks *luks, int fd, const char *path,
+                        struct error *error)
+{
+    if (ftruncate(fd, (off_t)luks_backup_bytes(luks)) < 0)
+        return error_system(error, errno, "cannot write %s", path);
+    return file_store_new(store, fd, NULL, error);
+}
+
 /* keys gets the backup's, as they read back. */
 static int fill_backup(const struct target *target, int fd, const char *path,
                        struct luks_keys *keys, struct error *error)
 {
     auto_release(store_free) struct store *store = NULL;
-    if (ftruncate(fd, (off_t)luks_backup_bytes(target->luks)) < 0)
-        return error_system(error, errno, "cannot write %s", path);
-    int r;
-    if ((r = file_store_new(&store, fd, NULL, error)) < 0 ||
-        (r = luks_backup((struct luks_image){ target->luks, target->header }, store, error)) < 0)
+    int r = blank_backup(&store, target->luks, fd, path, error);
+    if (r < 0)
+        return r;
+    if ((r = luks_backup((struct luks_image){ target->luks, target->header }, store, error)) < 0)
         return error_prefix(error, r, "cannot back up %s to %s", target->header_name, path);
     const struct luks_image saved = { target->luks, store };
     *keys = luks_survey_keys(saved);
@@ -85,21 +93,35 @@ static int ask_or_warn(bool force, const char *loss, struct error *error)
     return 0;
 }
 
-static int confirm_same_volume(const struct target *target, struct luks_image saved, bool force,
-                               struct error *error)
+/* Where the header is unreadable, its keyslots may still be sound, in the backup's places. */
+static uint32_t find_doubted(const struct target *target, struct luks_image saved)
+{
+    struct luks_image present = { target->luks ?: saved.luks, target->header };
+    struct error ignored;
+    bool same = target->luks ? luks_same_volume(target->luks, saved.luks)
+                             : luks_remains_match(saved, target->header, &ignored) > 0;
+    return same ? luks_keyslots_in_doubt(saved, present) : 0;
+}
+
+static int confirm_doubted(const struct target *target, uint32_t doubted, bool force,
+                           struct error *error)
 {
     char loss[sizeof error->message];
-    uint32_t doubted =
-        luks_keyslots_in_doubt(saved, (struct luks_image){ target->luks, target->header });
     snprintf(loss, sizeof loss,
              "%.512s and the backup differ in %s, so one of them is damaged; restoring keeps the "
              "backup's",
              target->header_name, key_list_text(doubted).text);
-    int result = doubted ? ask_or_warn(force, loss, error) : 0;
+    return doubted ? ask_or_warn(force, loss, error) : 0;
+}
+
+static int confirm_lost(const struct target *target, struct luks_image saved, bool force,
+                        struct error *error)
+{
+    char loss[sizeof error->message];
     int lost = __builtin_popcount(luks_keyslots_not_in(target->luks, saved.luks));
     snprintf(loss, sizeof loss, "restoring removes %d key%s of %.512s that the backup lacks", lost,
              lost == 1 ? "" : "s", target->header_name);
-    return result == 0 && lost ? ask_or_warn(force, loss, error) : result;
+    return lost ? ask_or_warn(force, loss, error) : 0;
 }
 
 /* Even where the header is unreadable, the keyslots that it would overwrite may be the last. */
@@ -164,7 +186,7 @@ static int confirm_restore(struct target *target, struct luks_image saved, bool 
             return r;
     }
     if (luks_same_volume(target->luks, saved.luks))
-        return confirm_same_volume(target, saved, force, error);
+        return confirm_lost(target, saved, force, error);
     bool same_uuid = strcmp(luks_uuid(target->luks), luks_uuid(saved.luks)) == 0;
     return report_confirm(force, error,
                           "%s is a different volume from the backup's (UUID %s%s%s), and restoring "
@@ -207,21 +229,25 @@ static int keep_size(struct luks **resized, const struct target *target, const s
 }
 
 /* Only a key can tell which side is damaged, so the one that goes is saved first. */
-static int save_displaced(const struct target *target, const char *backup_path, struct error *error)
+static int save_displaced(const struct target *target, struct luks_image saved, uint32_t doubted,
+                          const char *backup_path, struct error *error)
 {
     char path[PATH_MAX];
     auto_new_file struct new_file file = { 0 };
+    auto_release(store_free) struct store *store = NULL;
     int result = -EEXIST;
     for (unsigned number = 1; result == -EEXIST && number < 100; number++) {
         snprintf(path, sizeof path, "%s.displaced-%u", backup_path, number);
         result = new_file_start(&file, path, false, error);
     }
-    if (result < 0 ||
-        (result = fill_backup(target, file.fd, path, &(struct luks_keys){ 0 }, error)) < 0 ||
-        (result = new_file_keep(&file, error)) < 0)
-        return error_hint(
-            error, result,
-            "nothing was changed; to restore without saving the present header, add --force");
+    if (result == 0 && target->luks)
+        result = fill_backup(target, file.fd, path, &(struct luks_keys){ 0 }, error);
+    else if (result == 0 && (result = blank_backup(&store, saved.luks, file.fd, path, error)) == 0)
+        result = luks_backup_from_remains(saved, target->header, doubted, store, error);
+    if (result < 0 || (result = new_file_keep(&file, error)) < 0)
+        return error_hint(error, result,
+                          "nothing was changed; copy the backup to where the present header can be "
+                          "saved beside it, or add --force to save nothing");
     report_hint("the present header is saved in %s; restore that if the key no longer works, or "
                 "else remove it",
                 path);
@@ -255,10 +281,10 @@ static int restore(const struct options *options, struct error *error)
         (r = confirm_erased(target, saved, options->force, error)) < 0 ||
         (r = keep_size(&resized, target, luks, error)) < 0)
         return r;
-    bool in_doubt =
-        target->luks && luks_same_volume(target->luks, luks) &&
-        luks_keyslots_in_doubt(saved, (struct luks_image){ target->luks, target->header });
-    if (in_doubt && !options->force && (r = save_displaced(target, path, error)) < 0)
+    uint32_t doubted = find_doubted(target, saved);
+    if ((r = confirm_doubted(target, doubted, options->force, error)) < 0 ||
+        (doubted && !options->force &&
+         (r = save_displaced(target, saved, doubted, path, error)) < 0))
         return r;
     const struct luks_image wanted = { resized ?: luks, store };
     if ((r = luks_restore(wanted, target->luks, target->header, error)) < 0) {
@@ -289,7 +315,8 @@ const struct verb verb_header_restore = {
     .summary = "put a saved header back",
     .details = "The volume must be closed, and gets the keys that it had when FILE was made.\n"
                "Restoring an erased keyslot, or onto anything but the same volume, needs\n"
-               "confirmation or --force.",
+               "confirmation or --force. Where a keyslot differs from the backup's copy of it,\n"
+               "the present header is first saved as FILE.displaced-N.",
     .options = WITH_PLACE | WITH(FORCE),
     .run = restore,
 };

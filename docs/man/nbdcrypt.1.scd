@@ -99,7 +99,9 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	overwrites a file. Restoring needs a closed volume, and onto a different one
 	confirmation. A volume that has grown keeps its size. If a keyslot has been
 	erased, *header backup* gives status 4, and keeps the file only if another
-	key is whole; restoring such a backup needs confirmation.
+	key is whole; restoring such a backup needs confirmation. Where a keyslot
+	differs from the backup's copy of it, a restore without *--force* first saves
+	the present header as _FILE_*.displaced-*_N_, which is as private as a backup.
 
 *import* _IMAGE_ *--from* _FILE_
 	Encrypt a plaintext image into the start of the volume, after asking. A

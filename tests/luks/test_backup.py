@@ -207,14 +207,19 @@ def test_a_keyslot_that_differs_by_noise_is_pointed_out(filled):
     assert opens(filled.path, filled.key_file)
 
 
-def test_noise_in_the_backup_does_not_cost_the_only_key(filled):
-    saved = back_up(filled)
+@pytest.mark.parametrize("version", ["luks1", "luks2"])
+@pytest.mark.parametrize("lost", [b"", bytes(4096)], ids=["readable", "unreadable"])
+def test_noise_in_the_backup_does_not_cost_the_only_key(version, lost, tmp):
+    volume = luks_format(tmp / "disk.img", "--type", version)
+    original, saved = volume.path.read_bytes(), back_up(volume)
     header.write_at(saved, 64 * KIB, noise(8))
+    header.write_at(volume.path, 0, lost * (1 if version == "luks1" else 8))
     displaced = f"{saved}.displaced-1"
-    assert displaced in nbdcrypt("header", "restore", filled.path, saved).err
-    assert not opens(filled.path, filled.key_file)
-    nbdcrypt("header", "restore", filled.path, displaced)
-    assert opens(filled.path, filled.key_file)
+    said = nbdcrypt("header", "restore", volume.path, saved).err
+    assert "differ in keyslot 0" in said and displaced in said
+    assert not opens(volume.path, volume.key_file)
+    nbdcrypt("header", "restore", volume.path, displaced)
+    assert volume.path.read_bytes() == original
 
 
 def test_a_reused_disk_is_not_known_by_its_label(filled, tmp):

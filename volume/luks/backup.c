@@ -140,6 +140,18 @@ int luks_remains_match(struct luks_image backup, struct store *store, struct err
     return blank;
 }
 
+int luks_backup_from_remains(struct luks_image backup, struct store *store, uint32_t keyslots,
+                             struct store *copy, struct error *error)
+{
+    int r = transfer(backup, copy, 0, error);
+    for (int number = 0; r == 0 && number < LUKS_MAX_KEYSLOTS; number++) {
+        const struct luks_keyslot *keyslot = luks_keyslot(backup.luks, number);
+        if (keyslots & bit(number))
+            r = key_area_copy(copy, store, keyslot->offset_bytes, keyslot->area_bytes, error);
+    }
+    return r < 0 ? r : key_area_flush(copy, error);
+}
+
 int luks_restore_check(struct luks_image backup, struct store *store, struct error *error)
 {
     const struct luks_content *content = &backup.luks->content;

@@ -16,6 +16,11 @@ bool luks_same_volume(const struct luks *a, const struct luks *b);
  * keyslots, or if all that a restore would overwrite is blank; 0 if it may hold something else. */
 int luks_remains_match(struct luks_image backup, struct store *store, struct error *error);
 
+/* For such a store: fill a blank copy with the backup, but with what the store still has in the
+ * place of these keyslots, and flush. */
+int luks_backup_from_remains(struct luks_image backup, struct store *store, uint32_t keyslots,
+                             struct store *copy, struct error *error);
+
 /* Returns 0 if the backup is not cut short, and fits the store. We need not have its cipher. */
 int luks_restore_check(struct luks_image backup, struct store *store, struct error *error);
 
