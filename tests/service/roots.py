@@ -19,6 +19,9 @@ NO_DOCUMENTS = [
     f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "info")
 ] + ["--dpkgopt=force-unsafe-io"]
 
+# A new mount namespace would keep alive the mounts of whichever test runs beside it.
+LET_GO = "findmnt -rno TARGET | grep -E '/nbdcrypt(-test-|/.*/(fuse|mount)$)' | xargs -r umount -lc"
+
 
 def build_packages():
     lines = (ROOT / "scripts/packages.txt").read_text().splitlines()
@@ -48,7 +51,8 @@ def bootstrap(name, suite, packages, *options, finish=None):
                 run("rm", "-rf", "--one-file-system", old, timeout=HOUR)
             place.mkdir()
             # In a mount namespace, so that an interrupted run leaves nothing mounted in the cache.
-            command = ("unshare", "--mount", "mmdebstrap", "--include", ",".join(packages))
+            isolate = ("unshare", "--mount", "sh", "-c", f'{LET_GO}; exec "$@"', "sh")
+            command = (*isolate, "mmdebstrap", "--include", ",".join(packages))
             run(*command, *options, suite, place / "root", mirror(), timeout=HOUR)
             if finish:
                 finish(place / "root")
@@ -117,7 +121,8 @@ def arm(architecture):
 def inside(root, script, **options):
     """Run a script in a tree. Its mounts and its processes end with it."""
     isolate = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "sh", "-ec")
-    enter = """
+    enter = f"""
+        {LET_GO} || :
         mount --bind "$0" "$0"; mount -t proc proc "$0/proc"; mount -t sysfs -o ro sys "$0/sys"
         exec chroot "$0" sh -ec "$1"
     """
