@@ -108,9 +108,10 @@ static int confirm_doubted(const struct target *target, uint32_t doubted, bool f
 {
     char loss[sizeof error->message];
     snprintf(loss, sizeof loss,
-             "%.512s and the backup differ in %s, so one of them is damaged; restoring keeps the "
+             "%.512s and the backup differ in %s, so one of them is damaged%s; restoring keeps the "
              "backup's",
-             target->header_name, key_list_text(doubted).text);
+             target->header_name, key_list_text(doubted).text,
+             target->luks ? "" : ", or that key has been changed since");
     return doubted ? ask_or_warn(force, loss, error) : 0;
 }
 
@@ -248,8 +249,8 @@ static int save_displaced(const struct target *target, struct luks_image saved, 
         return error_hint(error, result,
                           "nothing was changed; copy the backup to where the present header can be "
                           "saved beside it, or add --force to save nothing");
-    report_hint("the present header is saved in %s; restore that if the key no longer works, or "
-                "else remove it",
+    report_hint("the present keyslots are saved in %s; restore that if a key from the backup's day "
+                "no longer works, or else remove it",
                 path);
     return 0;
 }
