@@ -105,15 +105,50 @@ bool footprint_has_mount(const struct footprint *footprint, uint64_t mount_id)
     return false;
 }
 
-struct libmnt_fs *footprint_mount_above(const struct footprint *footprint, struct libmnt_fs *mount)
+static bool path_is_within(const char *path, const char *directory)
+{
+    size_t length = strlen(directory);
+    return strncmp(path, directory, length) == 0 && strchr("/", path[length]);
+}
+
+/* A mount of something else in this parent: any, or one on the way to where `child` is. */
+static struct libmnt_fs *find_foreign(const struct footprint *footprint, int parent_id,
+                                      struct libmnt_fs *child)
 {
     auto_release(mnt_free_iter) struct libmnt_iter *walk = mnt_new_iter(MNT_ITER_FORWARD);
     struct libmnt_fs *other;
     while (walk && mnt_table_next_fs(footprint->table, walk, &other) == 0)
-        if (mnt_fs_get_parent_id(other) == mnt_fs_get_id(mount) &&
-            !footprint_has_mount(footprint, mnt_fs_get_id(other)))
+        if (mnt_fs_get_parent_id(other) == parent_id && other != child &&
+            !footprint_has_mount(footprint, mnt_fs_get_id(other)) &&
+            (!child || path_is_within(mnt_fs_get_target(child), mnt_fs_get_target(other))))
             return other;
     return NULL;
+}
+
+struct libmnt_fs *footprint_mount_inside(const struct footprint *footprint, struct libmnt_fs *mount)
+{
+    return find_foreign(footprint, mnt_fs_get_id(mount), NULL);
+}
+
+static struct libmnt_fs *find_parent(const struct footprint *footprint, struct libmnt_fs *mount)
+{
+    auto_release(mnt_free_iter) struct libmnt_iter *walk = mnt_new_iter(MNT_ITER_FORWARD);
+    struct libmnt_fs *other;
+    while (walk && mnt_table_next_fs(footprint->table, walk, &other) == 0)
+        if (other != mount && mnt_fs_get_id(other) == mnt_fs_get_parent_id(mount))
+            return other;
+    return NULL;
+}
+
+struct libmnt_fs *footprint_mount_over(const struct footprint *footprint, struct libmnt_fs *mount)
+{
+    struct libmnt_fs *cover = find_foreign(footprint, mnt_fs_get_id(mount), mount);
+    /* The table is not read in one step, so its parents might form a circle. */
+    for (int left = mnt_table_get_nents(footprint->table); !cover && mount && left > 0; left--) {
+        cover = find_foreign(footprint, mnt_fs_get_parent_id(mount), mount);
+        mount = find_parent(footprint, mount);
+    }
+    return cover;
 }
 
 int footprint_open_mount(struct libmnt_fs *mount)

@@ -33,7 +33,11 @@ bool footprint_has_filesystem(const struct footprint *footprint, dev_t number);
 bool footprint_has_mount(const struct footprint *footprint, uint64_t mount_id);
 
 /* A mount of something else on or below one of the volume's, or NULL. */
-struct libmnt_fs *footprint_mount_above(const struct footprint *footprint, struct libmnt_fs *mount);
+struct libmnt_fs *footprint_mount_inside(const struct footprint *footprint,
+                                         struct libmnt_fs *mount);
+
+/* A mount of something else that keeps its path from leading to one of the volume's, or NULL. */
+struct libmnt_fs *footprint_mount_over(const struct footprint *footprint, struct libmnt_fs *mount);
 
 /* Open the root of a mount, making sure that the path still leads there. Returns a descriptor or a
  * negative errno. */

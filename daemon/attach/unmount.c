@@ -15,6 +15,8 @@
 
 /* Others look at a new or just-written device for a moment: udev, file managers. */
 #define GLANCE_MS 1000
+/* Such as ntfs-3g, which writes its last blocks after the unmount. */
+#define FUSE_DRIVER_MS 5000
 
 /* ext4, XFS and F2FS share this call. With no flags it writes everything out, and then makes all
  * further use of the filesystem fail. */
@@ -36,6 +38,36 @@ static int report_busy(const struct record *record, const char *what, const char
     error_set(error, EBUSY, "%s is in use by %s", what, users);
     return error_hint(error, -EBUSY, "end that first; or, to cut it off: nbdcrypt close --force %s",
                       record->name);
+}
+
+static int report_other_mount(struct libmnt_fs *mount, struct libmnt_fs *other, struct error *error)
+{
+    error_set(error, EBUSY, "%s is in use by another mount, on %s", mnt_fs_get_target(mount),
+              mnt_fs_get_target(other));
+    return error_hint(error, -EBUSY, "unmount that first");
+}
+
+/* Unmounting goes by path, and would take whatever is on top. Returns the newest of the volume's
+ * mounts that their own path leads to, of all or of those on one path; or NULL. */
+static struct libmnt_fs *find_reachable(const struct footprint *footprint, const char *path)
+{
+    for (size_t i = footprint->mount_count; i-- > 0;) {
+        struct libmnt_fs *mount = footprint->mounts[i];
+        if ((!path || mnt_fs_streq_target(mount, path)) && !footprint_mount_over(footprint, mount))
+            return mount;
+    }
+    return NULL;
+}
+
+/* Propagation may hide a mount's twin beneath it, and takes both away together. */
+static int check_reachable(const struct footprint *footprint, struct error *error)
+{
+    for (size_t i = 0; i < footprint->mount_count; i++) {
+        struct libmnt_fs *mount = footprint->mounts[i];
+        if (!find_reachable(footprint, mnt_fs_get_target(mount)))
+            return report_other_mount(mount, footprint_mount_over(footprint, mount), error);
+    }
+    return 0;
 }
 
 static int explain_refusal(const struct record *record, const struct footprint *footprint,
@@ -89,7 +121,7 @@ static int make_readonly(int root_fd)
 static int stop_writes(const struct footprint *footprint, int root_fd, const char *place,
                        const char *type, unsigned flags, struct error *error)
 {
-    if (root_fd < 0) /* it has failed by itself, or another mount hides it */
+    if (root_fd < 0) /* it has failed by itself */
         return 0;
     int result =
         ioctl(root_fd, SHUT_DOWN_FILESYSTEM, &(uint32_t){ 0 }) == 0 ? 0 : make_readonly(root_fd);
@@ -114,13 +146,9 @@ static int unmount_one(const struct record *record, const struct footprint *foot
                        struct libmnt_fs *mount, unsigned flags, struct error *error)
 {
     const char *path = mnt_fs_get_target(mount);
-    /* Unmounting goes by path, and would take what is on top. A lazy one takes what is below. */
-    struct libmnt_fs *other = footprint_mount_above(footprint, mount);
-    if (other && (!(flags & UNMOUNT_FORCE) || mnt_fs_streq_target(other, path))) {
-        error_set(error, EBUSY, "%s is in use by another mount, on %s", path,
-                  mnt_fs_get_target(other));
-        return error_hint(error, -EBUSY, "unmount that first");
-    }
+    struct libmnt_fs *other = footprint_mount_inside(footprint, mount);
+    if (other && !(flags & UNMOUNT_FORCE)) /* a lazy unmount takes it along */
+        return report_other_mount(mount, other, error);
 
     if (unmount_path(path, false, error) == 0 || !footprint_is_mount_point(path))
         return 0;
@@ -132,7 +160,7 @@ static int unmount_one(const struct record *record, const struct footprint *foot
         result = stop_writes(footprint, fd, path, mnt_fs_get_fstype(mount), flags, error);
     }
     if (result != -EBUSY && unmount_path(path, true, error) < 0)
-        return error_hint(error, -EBUSY, "if another mount hides it, unmount that first");
+        return -EBUSY;
     return result ?: 1;
 }
 
@@ -160,20 +188,32 @@ static int stop_claimant(const struct footprint *footprint, const char *device, 
     return 0;
 }
 
+/* The filesystem on the whole device, or else those in its partitions. */
+static int stop_claimants(const struct record *record, const struct footprint *footprint,
+                          unsigned flags, struct error *error)
+{
+    int result = stop_claimant(footprint, record->device, flags, error);
+    if (result != -ENODEV || footprint->device_count == 1)
+        return result;
+    result = 0;
+    for (size_t i = 1; i < footprint->device_count && result != -EBUSY; i++) {
+        auto_free char *partition = blkid_devno_to_devname(footprint->devices[i]);
+        int next = partition ? stop_claimant(footprint, partition, flags, error) : -ENODEV;
+        result = next < 0 || result == 0 ? next : result;
+    }
+    return result;
+}
+
 /* After umount -l, in a container or under another mount, a filesystem lives on where no path
- * leads: on the whole device, or else in its partitions. Returns as unmount_one. */
+ * leads. Returns as unmount_one. */
 static int stop_unseen(const struct record *record, const struct footprint *footprint,
                        unsigned flags, struct error *error)
 {
-    int result = stop_claimant(footprint, record->device, flags, error);
-    if (result == -ENODEV && footprint->device_count > 1) {
-        result = 0;
-        for (size_t i = 1; i < footprint->device_count && result != -EBUSY; i++) {
-            auto_free char *partition = blkid_devno_to_devname(footprint->devices[i]);
-            int next = partition ? stop_claimant(footprint, partition, flags, error) : -ENODEV;
-            result = next < 0 || result == 0 ? next : result;
-        }
-    }
+    struct patience patience = patience_for(FUSE_DRIVER_MS);
+    int result;
+    do
+        result = stop_claimants(record, footprint, flags, error);
+    while (result == -ENODEV && patience_pause(&patience));
     if (result != -ENODEV)
         return result;
     error_set(error, EIO, "%s was cut off from under swap, another device or a program",
@@ -185,28 +225,31 @@ int unmount_all(const struct record *record, unsigned flags, struct error *error
 {
     struct error write_error;
     int write_result = flags & UNMOUNT_DEAD ? 0 : write_out(record, &write_error);
-    bool stops = (flags & UNMOUNT_FORCE) && !(flags & UNMOUNT_DEAD) && !record->readonly;
+    bool force = flags & UNMOUNT_FORCE;
+    bool may_refuse = !force || !(flags & (UNMOUNT_DEAD | UNMOUNT_REGARDLESS));
+    bool stops_writes = force && !(flags & UNMOUNT_DEAD) && !record->readonly;
     int forced = 0, result = 0;
-    /* One at a time, newest first: propagation may take several at once. */
+    /* One at a time: propagation may take several at once. */
     for (bool last = false; !last && result != -EBUSY;) {
         auto_footprint struct footprint footprint = { 0 };
         if ((result = footprint_read(&footprint, record, error)) < 0)
             return result;
-        size_t count = footprint.mount_count;
-        last = count == 0;
-        if (!last)
-            result = unmount_one(record, &footprint, footprint.mounts[count - 1], flags, error);
+        if (may_refuse && (result = check_reachable(&footprint, error)) < 0)
+            break;
+        struct libmnt_fs *mount = find_reachable(&footprint, NULL);
+        last = !mount;
+        if (mount)
+            result = unmount_one(record, &footprint, mount, flags, error);
         /* Without partitions, a forced mount was of the only filesystem. */
-        bool may_hide = stops && footprint.device_count > (forced ? 1 : 0);
-        if (may_hide && last)
+        else if (stops_writes && footprint.device_count > (forced ? 1 : 0))
             result = stop_unseen(record, &footprint, flags, error);
-        else if (may_hide && result == -EBUSY && (flags & UNMOUNT_REGARDLESS))
-            stop_unseen(record, &footprint, flags, &(struct error){ 0 });
         if (result == -EIO && write_result == 0) {
             write_result = result;
             write_error = *error;
         }
         forced += result > 0;
+        if (last && result != -EBUSY)
+            result = check_reachable(&footprint, error);
     }
     if (result == -EBUSY) /* the kernel reports a failed write only once */
         return write_result < 0 ? error_prefix(error, result, "%s", write_error.message) : result;

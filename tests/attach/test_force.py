@@ -14,7 +14,7 @@ from attach.driving import (
     status,
     stored,
 )
-from support import nbdcrypt, run
+from support import MIB, nbdcrypt, run, tool
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -36,12 +36,15 @@ def unsaved(path):
 
 
 @contextlib.contextmanager
-def covered(directory):
-    run("mount", "-t", "tmpfs", "none", directory)
-    try:
+def covered(place, directories):
+    """Other mounts, one after another, which must stay as they are."""
+    with contextlib.ExitStack() as stack:
+        for directory in directories.split():
+            run("mount", "--mkdir", "-t", "tmpfs", "none", place / directory)
+            stack.callback(run, "umount", place / directory)
+        (place / directory / "theirs").touch()
         yield
-    finally:
-        run("umount", directory)
+        assert (place / directory / "theirs").exists()
 
 
 def test_force_closes_two_busy_mounts_of_one_filesystem(place, disk, name):
@@ -71,25 +74,56 @@ def test_an_unseen_filesystem_that_is_only_read_is_no_failure(place, disk, name)
         nbdcrypt("close", "--force", name)
 
 
-@pytest.mark.parametrize("cover", ["top/mnt", "top"])
-def test_force_refuses_under_another_mount(place, disk, name, route, cover):
+COVERS = ["top/mnt", "top", "top top/mnt", "top/mnt/inner top/mnt"]
+
+
+@pytest.mark.parametrize("covers", COVERS)
+def test_force_refuses_under_another_mount(place, disk, name, route, covers):
     (place / "top").mkdir()
     nbdcrypt("mount", *disk.arguments, place / "top/mnt", "--route", route)
     (place / "top/mnt/file").write_text("kept")
-    with covered(place / cover):
+    run("mount", "--mkdir", "--bind", "--make-private", place / "top/mnt", place / "beside")
+    with covered(place, covers), open(place / "beside/busy", "wb", buffering=0) as busy:
         assert "unmount that first" in nbdcrypt("close", "--force", name, status=5).err
+        busy.write(b"still in service")
+    with covered(place, covers):
+        assert "unmount that first" in nbdcrypt("close", name, status=5).err
     nbdcrypt("close", name)
     assert_nothing_left(place, disk)
     assert stored(disk, "file") == b"kept"
 
 
-@pytest.mark.parametrize("cover", ["top/mnt", "top"])
-def test_a_signal_writes_out_what_another_mount_hides(place, disk, name, cover):
+@pytest.mark.parametrize("covers", COVERS)
+def test_a_signal_writes_out_what_another_mount_hides(place, disk, name, covers):
     (place / "top").mkdir()
     nbdcrypt("mount", *disk.arguments, place / "top/mnt", "--route", "loop")
     try:
-        with unsaved(place / "top/mnt/file"), covered(place / cover):
+        with unsaved(place / "top/mnt/file"), covered(place, covers):
             terminate(name)
     finally:
         run("umount", place / "top/mnt")
     assert stored(disk, "file") == b"kept"
+
+
+def test_a_twin_that_propagation_hides_stops_nothing(place, disk, name, route):
+    top = place / "top"
+    run("mount", "--mkdir", "--make-shared", "-t", "tmpfs", "none", top)
+    try:
+        (top / "bound").mkdir()
+        run("mount", "--bind", top / "bound", top / "bound")
+        nbdcrypt("mount", *disk.arguments, top / "bound/mnt", "--route", route)
+        assert len(mounts_under(top / "bound")) == 2
+        nbdcrypt("close", name)
+        assert not mounts_under(top / "bound")
+    finally:
+        run("umount", "--lazy", top)
+
+
+def test_force_lets_an_idle_fuse_driver_finish(place, disk, name):
+    device = nbdcrypt("open", *disk.arguments, "--route", "loop").out.strip()
+    (place / "mnt").mkdir()
+    run(tool("fuse2fs"), device, place / "mnt")
+    data = os.urandom(8 * MIB)
+    (place / "mnt/file").write_bytes(data)
+    nbdcrypt("close", "--force", name)
+    assert stored(disk, "file") == data

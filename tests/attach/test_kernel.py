@@ -332,18 +332,19 @@ def test_a_signal_takes_vfat_from_its_writers_once_it_is_written_out(vm, seen):
         seq 1000 > /mnt/fat/file
         sleep 600 >> /mnt/fat/file &
         echo $! > /run/writer
+        until [ /proc/$!/fd/1 -ef /mnt/fat/file ]; do sleep 0.1; done
         {"" if seen else "umount --lazy /mnt/fat"}
     """)
     (shown,) = json.loads(vm.run("nbdcrypt status --json").out)["volumes"]
     place = "/mnt/fat" if seen else shown["device"]
     assert f"fuser -vm {place} " in vm.run("nbdcrypt close --force fat", status=5).err
     vm.run(f"""
-        seq 1000 > /proc/$(cat /run/writer)/fd/1
+        seq 2000 > /proc/$(cat /run/writer)/fd/1
         kill {shown["pid"]}
         until [ "$(nbdcrypt status)" = "no volume is open" ]; do sleep 0.1; done
         kill $(cat /run/writer)
         echo key | nbdcrypt mount /run/fat.img /mnt/fat
-        seq 1000 | cmp - /mnt/fat/file
+        seq 2000 | cmp - /mnt/fat/file
         nbdcrypt close fat
         rm /run/fat.img
     """)
