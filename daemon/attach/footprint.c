@@ -151,6 +151,28 @@ struct libmnt_fs *footprint_mount_over(const struct footprint *footprint, struct
     return cover;
 }
 
+/* The directory that a mount is on, as a path within its parent's filesystem. */
+static void locate(char place[static PATH_MAX], struct libmnt_fs *mount, struct libmnt_fs *parent)
+{
+    const char *root = mnt_fs_get_root(parent), *above = mnt_fs_get_target(parent);
+    const char *rest = mnt_fs_get_target(mount);
+    if (path_is_within(rest, above))
+        rest += strlen(above);
+    snprintf(place, PATH_MAX, "%s%s", strcmp(root, "/") == 0 ? "" : root, rest);
+}
+
+bool footprint_are_twins(const struct footprint *footprint, struct libmnt_fs *one,
+                         struct libmnt_fs *other)
+{
+    struct libmnt_fs *parents[] = { find_parent(footprint, one), find_parent(footprint, other) };
+    if (!parents[0] || !parents[1] || mnt_fs_get_devno(parents[0]) != mnt_fs_get_devno(parents[1]))
+        return false;
+    char places[2][PATH_MAX];
+    locate(places[0], one, parents[0]);
+    locate(places[1], other, parents[1]);
+    return strcmp(places[0], places[1]) == 0;
+}
+
 int footprint_open_mount(struct libmnt_fs *mount)
 {
     auto_close int fd =

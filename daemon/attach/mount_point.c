@@ -97,6 +97,7 @@ int mount_point_make(struct record *record, struct error *error)
 
 void mount_point_remove(const struct record *record)
 {
-    if (record->made_mount_point)
+    /* If a mount has stayed there, the path leads into whatever covers it. */
+    if (record->made_mount_point && !footprint_is_mount_point(record->mount_point))
         rmdir(record->mount_point);
 }

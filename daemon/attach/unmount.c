@@ -48,24 +48,26 @@ static int report_other_mount(struct libmnt_fs *mount, struct libmnt_fs *other, 
 }
 
 /* Unmounting goes by path, and would take whatever is on top. Returns the newest of the volume's
- * mounts that their own path leads to, of all or of those on one path; or NULL. */
-static struct libmnt_fs *find_reachable(const struct footprint *footprint, const char *path)
+ * mounts that their own path leads to, of all or of one mount and its twins; or NULL. */
+static struct libmnt_fs *find_reachable(const struct footprint *footprint, struct libmnt_fs *like)
 {
     for (size_t i = footprint->mount_count; i-- > 0;) {
         struct libmnt_fs *mount = footprint->mounts[i];
-        if ((!path || mnt_fs_streq_target(mount, path)) && !footprint_mount_over(footprint, mount))
+        if ((!like || footprint_are_twins(footprint, mount, like)) &&
+            !footprint_mount_over(footprint, mount))
             return mount;
     }
     return NULL;
 }
 
-/* Propagation may hide a mount's twin beneath it, and takes both away together. */
+/* A covered mount is in reach through a twin, because propagation takes both away together. */
 static int check_reachable(const struct footprint *footprint, struct error *error)
 {
     for (size_t i = 0; i < footprint->mount_count; i++) {
         struct libmnt_fs *mount = footprint->mounts[i];
-        if (!find_reachable(footprint, mnt_fs_get_target(mount)))
-            return report_other_mount(mount, footprint_mount_over(footprint, mount), error);
+        struct libmnt_fs *cover = footprint_mount_over(footprint, mount);
+        if (cover && !find_reachable(footprint, mount))
+            return report_other_mount(mount, cover, error);
     }
     return 0;
 }

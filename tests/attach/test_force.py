@@ -99,22 +99,29 @@ def test_a_signal_writes_out_what_another_mount_hides(place, disk, name, covers)
     nbdcrypt("mount", *disk.arguments, place / "top/mnt", "--route", "loop")
     try:
         with unsaved(place / "top/mnt/file"), covered(place, covers):
+            (place / "top/mnt").mkdir(exist_ok=True)
             terminate(name)
+            assert (place / "top/mnt").is_dir()
     finally:
         run("umount", place / "top/mnt")
     assert stored(disk, "file") == b"kept"
 
 
-def test_a_twin_that_propagation_hides_stops_nothing(place, disk, name, route):
+@pytest.mark.parametrize(
+    ("source", "bound", "cover"), [("a", "a", None), ("a/s", "a", None), ("a/s", "b", "a")], ids=str
+)
+def test_a_covered_twin_goes_by_propagation(place, disk, name, route, source, bound, cover):
     top = place / "top"
     run("mount", "--mkdir", "--make-shared", "-t", "tmpfs", "none", top)
     try:
-        (top / "bound").mkdir()
-        run("mount", "--bind", top / "bound", top / "bound")
-        nbdcrypt("mount", *disk.arguments, top / "bound/mnt", "--route", route)
-        assert len(mounts_under(top / "bound")) == 2
+        (top / "a/s").mkdir(parents=True)
+        run("mount", "--mkdir", "--bind", top / source, top / bound)
+        nbdcrypt("mount", *disk.arguments, top / bound / "mnt", "--route", route)
+        if cover:
+            run("mount", "-t", "tmpfs", "none", top / cover)
+        assert sum("/mnt " in mount for mount in mounts_under(top)) == 2
         nbdcrypt("close", name)
-        assert not mounts_under(top / "bound")
+        assert not any("/mnt " in mount for mount in mounts_under(top))
     finally:
         run("umount", "--lazy", top)
 
