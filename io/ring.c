@@ -42,17 +42,6 @@ static void create_key(void)
     have_key = pthread_key_create(&key, ring_free) == 0;
 }
 
-/* A thread that ends after the plugin was unloaded must not call into it. */
-__attribute__((destructor)) static void delete_key(void)
-{
-    if (!have_key)
-        return;
-    struct ring *ring = pthread_getspecific(key);
-    if (ring)
-        ring_free(ring);
-    pthread_key_delete(key);
-}
-
 static struct ring *ring_new(void)
 {
     struct ring *ring = calloc(1, sizeof *ring);

@@ -46,6 +46,12 @@ def test_a_module_has_no_thread_local_storage(module):
     assert "LOAD" in segments and "TLS" not in segments
 
 
+@pytest.mark.parametrize("module", [FILTER, PLUGIN], ids=["filter", "plugin"])
+def test_a_module_is_never_unmapped(module):
+    """A thread that is still ending would crash in it, now and then, as nbdkit exits."""
+    assert "NODELETE" in run("readelf", "--dynamic", module).out.split()
+
+
 def test_the_plugin_locks(volume, tmp):
     with nbdkit(tmp, PLUGIN, volume.path) as uri, connect(uri):
         assert "in use by nbdkit" in nbdcrypt("serve", *volume.arguments, status=5).err
