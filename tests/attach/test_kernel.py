@@ -248,7 +248,7 @@ def test_a_volume_opened_from_cron_is_seen_after_logging_in(vm):
 )
 def test_twice_the_memory_is_written(vm, options):
     formatting, mounting = (options, "") if options == "--authenticated" else ("", options)
-    drive = Drive.format(vm, "large", (2 * MEMORY_MIB + 80) * MIB, formatting)
+    drive = Drive.format(vm, "large", (2 * MEMORY_MIB + 128) * MIB, formatting)
     drive.mount(mounting)
     server = drive.status()["server_pid"]
     flags = int(vm.run(f"cat /proc/{server}/stat").out.rpartition(") ")[2].split()[6])
