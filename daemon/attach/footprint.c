@@ -161,11 +161,20 @@ static void locate(char place[static PATH_MAX], struct libmnt_fs *mount, struct 
     snprintf(place, PATH_MAX, "%s%s", strcmp(root, "/") == 0 ? "" : root, rest);
 }
 
-bool footprint_are_twins(const struct footprint *footprint, struct libmnt_fs *one,
-                         struct libmnt_fs *other)
+/* The peer group that follows a label such as "shared:" in the mount table, or 0. */
+static long read_group(struct libmnt_fs *mount, const char *label)
+{
+    const char *found = strstr(mnt_fs_get_optional_fields(mount) ?: "", label);
+    return found ? strtol(found + strlen(label), NULL, 10) : 0;
+}
+
+bool footprint_propagates(const struct footprint *footprint, struct libmnt_fs *one,
+                          struct libmnt_fs *other)
 {
     struct libmnt_fs *parents[] = { find_parent(footprint, one), find_parent(footprint, other) };
-    if (!parents[0] || !parents[1] || mnt_fs_get_devno(parents[0]) != mnt_fs_get_devno(parents[1]))
+    long group = parents[0] && parents[1] ? read_group(parents[0], "shared:") : 0;
+    if (!group ||
+        (group != read_group(parents[1], "shared:") && group != read_group(parents[1], "master:")))
         return false;
     char places[2][PATH_MAX];
     locate(places[0], one, parents[0]);

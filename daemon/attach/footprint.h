@@ -39,9 +39,9 @@ struct libmnt_fs *footprint_mount_inside(const struct footprint *footprint,
 /* A mount of something else that keeps its path from leading to one of the volume's, or NULL. */
 struct libmnt_fs *footprint_mount_over(const struct footprint *footprint, struct libmnt_fs *mount);
 
-/* Whether two mounts are on one directory, as the copies that propagation makes are. */
-bool footprint_are_twins(const struct footprint *footprint, struct libmnt_fs *one,
-                         struct libmnt_fs *other);
+/* Whether unmounting one takes the other along, as its twin by propagation. */
+bool footprint_propagates(const struct footprint *footprint, struct libmnt_fs *one,
+                          struct libmnt_fs *other);
 
 /* Open the root of a mount, making sure that the path still leads there. Returns a descriptor or a
  * negative errno. */

@@ -48,12 +48,12 @@ static int report_other_mount(struct libmnt_fs *mount, struct libmnt_fs *other, 
 }
 
 /* Unmounting goes by path, and would take whatever is on top. Returns the newest of the volume's
- * mounts that their own path leads to, of all or of one mount and its twins; or NULL. */
+ * mounts that their own path leads to, of all or of the twins of one; or NULL. */
 static struct libmnt_fs *find_reachable(const struct footprint *footprint, struct libmnt_fs *like)
 {
     for (size_t i = footprint->mount_count; i-- > 0;) {
         struct libmnt_fs *mount = footprint->mounts[i];
-        if ((!like || footprint_are_twins(footprint, mount, like)) &&
+        if ((!like || footprint_propagates(footprint, mount, like)) &&
             !footprint_mount_over(footprint, mount))
             return mount;
     }

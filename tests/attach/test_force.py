@@ -134,3 +134,18 @@ def test_force_lets_an_idle_fuse_driver_finish(place, disk, name):
     (place / "mnt/file").write_bytes(data)
     nbdcrypt("close", "--force", name)
     assert stored(disk, "file") == data
+
+
+@pytest.mark.parametrize("kind", ["slave", "private"])
+def test_a_copy_that_does_not_propagate_is_no_twin(place, disk, name, kind):
+    top = place / "top"
+    run("mount", "--mkdir", "--make-shared", "-t", "tmpfs", "none", top)
+    try:
+        (top / "a").mkdir()
+        nbdcrypt("mount", *disk.arguments, top / "a/mnt", "--route", "loop")
+        run("mount", "--mkdir", "--rbind", f"--make-r{kind}", top / "a", place / "b")
+        with covered(place, "top"), open(place / "b/mnt/busy", "wb", buffering=0) as busy:
+            assert "unmount that first" in nbdcrypt("close", "--force", name, status=5).err
+            busy.write(b"still in service")
+    finally:
+        run("umount", "--lazy", place / "b", top)
