@@ -136,16 +136,42 @@ def test_force_lets_an_idle_fuse_driver_finish(place, disk, name):
     assert stored(disk, "file") == data
 
 
-@pytest.mark.parametrize("kind", ["slave", "private"])
-def test_a_copy_that_does_not_propagate_is_no_twin(place, disk, name, kind):
-    top = place / "top"
+@contextlib.contextmanager
+def copied(place, disk, kinds):
+    """The volume on top/a/mnt under a shared mount, and a copy of that on copy/b/mnt."""
+    top, copy = place / "top", place / "copy/b"
     run("mount", "--mkdir", "--make-shared", "-t", "tmpfs", "none", top)
     try:
         (top / "a").mkdir()
         nbdcrypt("mount", *disk.arguments, top / "a/mnt", "--route", "loop")
-        run("mount", "--mkdir", "--rbind", f"--make-r{kind}", top / "a", place / "b")
-        with covered(place, "top"), open(place / "b/mnt/busy", "wb", buffering=0) as busy:
-            assert "unmount that first" in nbdcrypt("close", "--force", name, status=5).err
-            busy.write(b"still in service")
+        run("mount", "--mkdir", "--rbind", top / "a", copy)
+        for kind in kinds.split():
+            run("mount", f"--make-r{kind}", copy)
+        yield
     finally:
-        run("umount", "--lazy", place / "b", top)
+        run("umount", "--lazy", copy, top)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "covers", "reachable"),
+    [
+        ("slave", "top", "copy/b"),
+        ("private", "top", "copy/b"),
+        ("slave shared", "top", "copy/b"),
+        ("slave", "copy/b/mnt/inner copy", "top/a"),
+    ],
+)
+def test_a_copy_that_would_stay_is_no_twin(place, disk, name, kinds, covers, reachable):
+    with (
+        copied(place, disk, kinds),
+        covered(place, covers),
+        open(place / reachable / "mnt/busy", "wb", buffering=0) as busy,
+    ):
+        assert "unmount that first" in nbdcrypt("close", "--force", name, status=5).err
+        busy.write(b"still in service")
+
+
+def test_a_covered_slave_goes_with_its_master(place, disk, name):
+    with copied(place, disk, "slave"), covered(place, "copy"):
+        nbdcrypt("close", name)
+        assert not any("/mnt " in mount for mount in mounts_under(place))
