@@ -171,7 +171,7 @@ static long read_group(struct libmnt_fs *mount, const char *label)
 bool footprint_propagates(const struct footprint *footprint, struct libmnt_fs *one,
                           struct libmnt_fs *other)
 {
-    if (footprint_mount_inside(footprint, other)) /* the kernel leaves a copy that has its own */
+    if (footprint_mount_inside(footprint, other)) /* the kernel may leave such a copy */
         return false;
     struct libmnt_fs *parents[] = { find_parent(footprint, one), find_parent(footprint, other) };
     long group = parents[0] && parents[1] ? read_group(parents[0], "shared:") : 0;

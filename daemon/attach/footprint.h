@@ -40,7 +40,8 @@ struct libmnt_fs *footprint_mount_inside(const struct footprint *footprint,
 struct libmnt_fs *footprint_mount_over(const struct footprint *footprint, struct libmnt_fs *mount);
 
 /* Whether unmounting one is sure to take the other along, as its twin by propagation: their parents
- * are peers, or master and slave. A longer chain of slaves is not followed. */
+ * are peers, or master and slave, and nothing else is mounted inside the other. A longer chain of
+ * slaves is not followed. */
 bool footprint_propagates(const struct footprint *footprint, struct libmnt_fs *one,
                           struct libmnt_fs *other);
 

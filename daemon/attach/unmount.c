@@ -66,8 +66,13 @@ static int check_reachable(const struct footprint *footprint, struct error *erro
     for (size_t i = 0; i < footprint->mount_count; i++) {
         struct libmnt_fs *mount = footprint->mounts[i];
         struct libmnt_fs *cover = footprint_mount_over(footprint, mount);
-        if (cover && !find_reachable(footprint, mount))
-            return report_other_mount(mount, cover, error);
+        if (!cover || find_reachable(footprint, mount))
+            continue;
+        /* A mount inside comes first: it may be all that keeps two mounts from being twins. */
+        struct libmnt_fs *seen = find_reachable(footprint, NULL);
+        struct libmnt_fs *inside = seen ? footprint_mount_inside(footprint, seen) : NULL;
+        return inside ? report_other_mount(seen, inside, error)
+                      : report_other_mount(mount, cover, error);
     }
     return 0;
 }

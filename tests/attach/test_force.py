@@ -126,6 +126,21 @@ def test_a_covered_twin_goes_by_propagation(place, disk, name, route, source, bo
         run("umount", "--lazy", top)
 
 
+@pytest.mark.parametrize("flags", [(), ("--force",)], ids=str)
+def test_a_mount_inside_twins_is_the_one_named(place, disk, name, flags):
+    top = place / "top"
+    run("mount", "--mkdir", "--make-shared", "-t", "tmpfs", "none", top)
+    try:
+        (top / "a").mkdir()
+        run("mount", "--bind", top / "a", top / "a")
+        nbdcrypt("mount", *disk.arguments, top / "a/mnt", "--route", "loop")
+        with covered(place, "top/a/mnt/inner"):
+            assert f"on {top}/a/mnt/inner" in nbdcrypt("close", *flags, name, status=5).err
+        nbdcrypt("close", *flags, name)
+    finally:
+        run("umount", "--lazy", top)
+
+
 def test_force_lets_an_idle_fuse_driver_finish(place, disk, name):
     device = nbdcrypt("open", *disk.arguments, "--route", "loop").out.strip()
     (place / "mnt").mkdir()
