@@ -47,6 +47,14 @@ def covered(place, directories):
         assert (place / directory / "theirs").exists()
 
 
+@pytest.fixture
+def top(place):
+    """A shared mount, which goes at the end with whatever is left in it."""
+    run("mount", "--mkdir", "--make-shared", "-t", "tmpfs", "none", place / "top")
+    yield place / "top"
+    run("umount", "--lazy", place / "top")
+
+
 def test_force_closes_two_busy_mounts_of_one_filesystem(place, disk, name):
     nbdcrypt("mount", *disk.arguments, place / "a", "--route", "loop")
     (place / "b").mkdir()
@@ -110,35 +118,25 @@ def test_a_signal_writes_out_what_another_mount_hides(place, disk, name, covers)
 @pytest.mark.parametrize(
     ("source", "bound", "cover"), [("a", "a", None), ("a/s", "a", None), ("a/s", "b", "a")], ids=str
 )
-def test_a_covered_twin_goes_by_propagation(place, disk, name, route, source, bound, cover):
-    top = place / "top"
-    run("mount", "--mkdir", "--make-shared", "-t", "tmpfs", "none", top)
-    try:
-        (top / "a/s").mkdir(parents=True)
-        run("mount", "--mkdir", "--bind", top / source, top / bound)
-        nbdcrypt("mount", *disk.arguments, top / bound / "mnt", "--route", route)
-        if cover:
-            run("mount", "-t", "tmpfs", "none", top / cover)
-        assert sum("/mnt " in mount for mount in mounts_under(top)) == 2
-        nbdcrypt("close", name)
-        assert not any("/mnt " in mount for mount in mounts_under(top))
-    finally:
-        run("umount", "--lazy", top)
+def test_a_covered_twin_goes_by_propagation(top, disk, name, route, source, bound, cover):
+    (top / "a/s").mkdir(parents=True)
+    run("mount", "--mkdir", "--bind", top / source, top / bound)
+    nbdcrypt("mount", *disk.arguments, top / bound / "mnt", "--route", route)
+    if cover:
+        run("mount", "-t", "tmpfs", "none", top / cover)
+    assert sum("/mnt " in mount for mount in mounts_under(top)) == 2
+    nbdcrypt("close", name)
+    assert not any("/mnt " in mount for mount in mounts_under(top))
 
 
 @pytest.mark.parametrize("flags", [(), ("--force",)], ids=str)
-def test_a_mount_inside_twins_is_the_one_named(place, disk, name, flags):
-    top = place / "top"
-    run("mount", "--mkdir", "--make-shared", "-t", "tmpfs", "none", top)
-    try:
-        (top / "a").mkdir()
-        run("mount", "--bind", top / "a", top / "a")
-        nbdcrypt("mount", *disk.arguments, top / "a/mnt", "--route", "loop")
-        with covered(place, "top/a/mnt/inner"):
-            assert f"on {top}/a/mnt/inner" in nbdcrypt("close", *flags, name, status=5).err
-        nbdcrypt("close", *flags, name)
-    finally:
-        run("umount", "--lazy", top)
+def test_a_mount_inside_twins_is_the_one_named(place, top, disk, name, flags):
+    (top / "a").mkdir()
+    run("mount", "--bind", top / "a", top / "a")
+    nbdcrypt("mount", *disk.arguments, top / "a/mnt", "--route", "loop")
+    with covered(place, "top/a/mnt/inner"):
+        assert f"on {top}/a/mnt/inner" in nbdcrypt("close", *flags, name, status=5).err
+    nbdcrypt("close", *flags, name)
 
 
 def test_force_lets_an_idle_fuse_driver_finish(place, disk, name):
@@ -152,19 +150,18 @@ def test_force_lets_an_idle_fuse_driver_finish(place, disk, name):
 
 
 @contextlib.contextmanager
-def copied(place, disk, kinds):
-    """The volume on top/a/mnt under a shared mount, and a copy of that on copy/b/mnt."""
-    top, copy = place / "top", place / "copy/b"
-    run("mount", "--mkdir", "--make-shared", "-t", "tmpfs", "none", top)
+def copied(top, disk, kinds):
+    """The volume on top/a/mnt, and a copy of that on copy/b/mnt."""
+    copy = top.parent / "copy/b"
+    (top / "a").mkdir()
+    nbdcrypt("mount", *disk.arguments, top / "a/mnt", "--route", "loop")
+    run("mount", "--mkdir", "--rbind", top / "a", copy)
     try:
-        (top / "a").mkdir()
-        nbdcrypt("mount", *disk.arguments, top / "a/mnt", "--route", "loop")
-        run("mount", "--mkdir", "--rbind", top / "a", copy)
         for kind in kinds.split():
             run("mount", f"--make-r{kind}", copy)
         yield
     finally:
-        run("umount", "--lazy", copy, top)
+        run("umount", "--lazy", copy)
 
 
 @pytest.mark.parametrize(
@@ -176,9 +173,9 @@ def copied(place, disk, kinds):
         ("slave", "copy/b/mnt/inner copy", "top/a"),
     ],
 )
-def test_a_copy_that_would_stay_is_no_twin(place, disk, name, kinds, covers, reachable):
+def test_a_copy_that_would_stay_is_no_twin(place, top, disk, name, kinds, covers, reachable):
     with (
-        copied(place, disk, kinds),
+        copied(top, disk, kinds),
         covered(place, covers),
         open(place / reachable / "mnt/busy", "wb", buffering=0) as busy,
     ):
@@ -186,7 +183,7 @@ def test_a_copy_that_would_stay_is_no_twin(place, disk, name, kinds, covers, rea
         busy.write(b"still in service")
 
 
-def test_a_covered_slave_goes_with_its_master(place, disk, name):
-    with copied(place, disk, "slave"), covered(place, "copy"):
+def test_a_covered_slave_goes_with_its_master(place, top, disk, name):
+    with copied(top, disk, "slave"), covered(place, "copy"):
         nbdcrypt("close", name)
         assert not any("/mnt " in mount for mount in mounts_under(place))
