@@ -69,8 +69,9 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	Unmount, flush, detach and wipe the key. If the volume is busy, name its
 	users. *--force* cuts them off, and gets rid of an unplugged drive; but on a
 	filesystem that cannot be shut down, such as vfat or btrfs, the writers must
-	end first, and so must a mount that covers the volume's. The status is 4 if
-	any write was lost, as on a full disk.
+	end first. So must a mount that covers the volume's, unless the covered mount
+	has a shared copy to unmount it through. The status is 4 if any write was
+	lost, as on a full disk.
 
 *status* [_NAME_]
 	Show the open volumes and whether they work, and clear away what a crash left
