@@ -70,8 +70,8 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	users. *--force* cuts them off, and gets rid of an unplugged drive; but on a
 	filesystem that cannot be shut down, such as vfat or btrfs, the writers must
 	end first. So must a mount that covers the volume's, unless the covered mount
-	has a shared copy to unmount it through. The status is 4 if any write was
-	lost, as on a full disk.
+	has no other mount inside it, and a shared copy to unmount it through. The
+	status is 4 if any write was lost, as on a full disk.
 
 *status* [_NAME_]
 	Show the open volumes and whether they work, and clear away what a crash left
