@@ -26,7 +26,7 @@ const struct aead *aead_find(const char *name)
     return NULL;
 }
 
-int aead_set_key(const struct aead *aead, const struct kernel *kernel, void *state,
+int aead_set_key(const struct aead *aead, const struct simd_kernel *kernel, void *state,
                  const uint8_t *key, size_t key_bytes)
 {
     memset(state, 0, aead->state_bytes);

@@ -3,7 +3,7 @@
 #include "crypto/bytes.h"
 
 /* FIPS 197, section 5.2, on little-endian words. */
-void aes_set_key(struct aes_key *key, const struct kernel *kernel, const uint8_t *bytes,
+void aes_set_key(struct aes_key *key, const struct simd_kernel *kernel, const uint8_t *bytes,
                  size_t key_bytes)
 {
     uint8_t *schedule = (uint8_t *)key->round_keys;

@@ -3,12 +3,12 @@
 
 #include "crypto/aes_ops.h"
 #include "crypto/direction.h"
-#include "crypto/kernel.h"
+#include "crypto/simd_kernel.h"
 
 extern const struct aes_ops aes_ops_portable;
 
 /* key_bytes is 16, 24 or 32. */
-void aes_set_key(struct aes_key *key, const struct kernel *kernel, const uint8_t *bytes,
+void aes_set_key(struct aes_key *key, const struct simd_kernel *kernel, const uint8_t *bytes,
                  size_t key_bytes);
 
 /* The S-box on each byte of a word. */

@@ -26,7 +26,7 @@ const struct cipher *cipher_find(const char *name)
     return NULL;
 }
 
-int cipher_set_key(const struct cipher *cipher, const struct kernel *kernel, void *state,
+int cipher_set_key(const struct cipher *cipher, const struct simd_kernel *kernel, void *state,
                    const uint8_t *key, size_t key_bytes)
 {
     memset(state, 0, cipher->state_bytes);

@@ -1,7 +1,7 @@
 /* The wide-block ciphers: tweakable, length-preserving, and pure functions of their input. */
 #pragma once
 
-#include "crypto/kernel.h"
+#include "crypto/simd_kernel.h"
 
 #include <stdint.h>
 
@@ -39,7 +39,7 @@ const struct cipher *cipher_find(const char *name);
 /* Expand a key into state: cipher->state_bytes of the caller's, aligned to
  * CIPHER_STATE_ALIGNMENT, which the caller wipes. Returns 0, or -EINVAL for a key of a size that
  * the cipher lacks; all take CIPHER_KEY_BYTES. */
-int cipher_set_key(const struct cipher *cipher, const struct kernel *kernel, void *state,
+int cipher_set_key(const struct cipher *cipher, const struct simd_kernel *kernel, void *state,
                    const uint8_t *key, size_t key_bytes);
 
 /* Thread-safe. Any alignment; out equals in or does not overlap it. */
@@ -57,4 +57,4 @@ int cipher_decrypt(const void *state, uint8_t *out, const uint8_t *in, size_t by
 
 /* Check the cipher on this kernel against known answers, through the sector calls. state is
  * scratch space, as for cipher_set_key. */
-bool cipher_self_test(const struct cipher *cipher, const struct kernel *kernel, void *state);
+bool cipher_self_test(const struct cipher *cipher, const struct simd_kernel *kernel, void *state);

@@ -12,7 +12,7 @@ struct encode_encipher_state {
 
 static const uint8_t padding[16] = { 0x80 };
 
-static int set_key(void *opaque, const struct aead *aead, const struct kernel *kernel,
+static int set_key(void *opaque, const struct aead *aead, const struct simd_kernel *kernel,
                    const uint8_t *key, size_t key_bytes)
 {
     struct encode_encipher_state *state = opaque;

@@ -16,7 +16,7 @@ struct hashes {
     alignas(64) uint8_t of_bulk[HBSH_MAX_BATCH][16];
 };
 
-struct hbsh_ops hbsh_ops_of(const struct kernel *kernel)
+struct hbsh_ops hbsh_ops_of(const struct simd_kernel *kernel)
 {
     struct hbsh_ops ops = kernel->hbsh ? *kernel->hbsh : (struct hbsh_ops){ 0 };
     if (!ops.poly1305)
@@ -37,7 +37,7 @@ static void set_poly1305_key(const struct hbsh_ops *ops, struct poly1305_key *ke
 }
 
 static int set_key(struct hbsh_state *state, bool uses_nh, unsigned rounds,
-                   const struct kernel *kernel, const uint8_t *key, size_t key_bytes)
+                   const struct simd_kernel *kernel, const uint8_t *key, size_t key_bytes)
 {
     if (key_bytes != CIPHER_KEY_BYTES)
         return -EINVAL;
@@ -182,14 +182,14 @@ static void hbsh_crypt(const void *opaque, enum direction direction, const struc
                     u128_subtract(load_le128(after[i]), hash_at(&hashes, i)));
 }
 
-static int adiantum_set_key(void *state, const struct cipher *cipher, const struct kernel *kernel,
-                            const uint8_t *key, size_t key_bytes)
+static int adiantum_set_key(void *state, const struct cipher *cipher,
+                            const struct simd_kernel *kernel, const uint8_t *key, size_t key_bytes)
 {
     return set_key(state, true, cipher->variant, kernel, key, key_bytes);
 }
 
-static int hpolyc_set_key(void *state, const struct cipher *cipher, const struct kernel *kernel,
-                          const uint8_t *key, size_t key_bytes)
+static int hpolyc_set_key(void *state, const struct cipher *cipher,
+                          const struct simd_kernel *kernel, const uint8_t *key, size_t key_bytes)
 {
     return set_key(state, false, cipher->variant, kernel, key, key_bytes);
 }

@@ -16,6 +16,6 @@ struct hbsh_state {
 };
 
 /* A kernel's table, with the portable code wherever a required step is missing. */
-struct hbsh_ops hbsh_ops_of(const struct kernel *kernel);
+struct hbsh_ops hbsh_ops_of(const struct simd_kernel *kernel);
 
 extern const struct cipher cipher_adiantum;

@@ -1,6 +1,6 @@
 #include "crypto/lrw.h"
 
-const uint8_t *lrw_set_key(struct lrw_key *key, size_t stages, const struct kernel *kernel,
+const uint8_t *lrw_set_key(struct lrw_key *key, size_t stages, const struct simd_kernel *kernel,
                            const struct mode_ops *ops, const uint8_t *bytes, size_t aes_key_bytes)
 {
     memset(key, 0, sizeof *key);

@@ -8,7 +8,7 @@ endif
 
 crypto_sources = files(
     'aead.c', 'aes.c', 'aes_bitsliced.c', 'carryless.c', 'cipher.c', 'ctr.c', 'encode_encipher.c',
-    'hbsh.c', 'kernel.c', 'lrw.c', 'modes.c', 'nh.c', 'nh64.c', 'otr.c', 'otr_pairs.c', 'piv.c',
+    'hbsh.c', 'simd_kernel.c', 'lrw.c', 'modes.c', 'nh.c', 'nh64.c', 'otr.c', 'otr_pairs.c', 'piv.c',
     'poly1305.c', 'riv.c', 'self_test.c', 'tct.c', 'vcv.c', 'vhash.c', 'xchacha.c',
 )
 crypto_lib = static_library('nbdcrypt-crypto', crypto_sources, c_args: crypto_args,

@@ -2,7 +2,7 @@
 
 #define FILL_GAP(member) ops.member = ops.member ? ops.member : member##_portable
 
-struct mode_ops mode_ops_of(const struct kernel *kernel)
+struct mode_ops mode_ops_of(const struct simd_kernel *kernel)
 {
     struct mode_ops ops = kernel->modes ? *kernel->modes : (struct mode_ops){ 0 };
     FILL_GAP(ctr_add);

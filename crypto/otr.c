@@ -191,7 +191,7 @@ static int otr_crypt(const void *opaque, enum direction direction, const struct 
     return 0;
 }
 
-static int set_key(void *opaque, const struct aead *aead, const struct kernel *kernel,
+static int set_key(void *opaque, const struct aead *aead, const struct simd_kernel *kernel,
                    const uint8_t *key, size_t key_bytes)
 {
     struct otr_state *state = opaque;

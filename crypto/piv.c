@@ -4,9 +4,9 @@
 
 #include <errno.h>
 
-int piv_start(struct piv_state *state, const struct piv_parts *parts, const struct kernel *kernel,
-              const uint8_t *key, size_t key_bytes, uint8_t identifier, uint8_t *subkeys,
-              size_t subkey_bytes)
+int piv_start(struct piv_state *state, const struct piv_parts *parts,
+              const struct simd_kernel *kernel, const uint8_t *key, size_t key_bytes,
+              uint8_t identifier, uint8_t *subkeys, size_t subkey_bytes)
 {
     if (key_bytes != 16 && key_bytes != 32)
         return -EINVAL;

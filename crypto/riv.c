@@ -29,7 +29,7 @@ static const uint8_t *take_words(uint64_t *words, size_t bytes, const uint8_t *f
     return from + bytes;
 }
 
-static int set_key(void *opaque, const struct aead *aead, const struct kernel *kernel,
+static int set_key(void *opaque, const struct aead *aead, const struct simd_kernel *kernel,
                    const uint8_t *key, size_t key_bytes)
 {
     struct riv_state *state = opaque;

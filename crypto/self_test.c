@@ -42,7 +42,7 @@ static uint64_t add_to_checksum(uint64_t checksum, const void *data, size_t byte
     return checksum;
 }
 
-bool cipher_self_test(const struct cipher *cipher, const struct kernel *kernel, void *state)
+bool cipher_self_test(const struct cipher *cipher, const struct simd_kernel *kernel, void *state)
 {
     uint8_t text[MAX_BYTES];
     uint64_t checksum = CHECKSUM_START;
@@ -62,7 +62,7 @@ bool cipher_self_test(const struct cipher *cipher, const struct kernel *kernel, 
     return checksum == cipher->known_answer;
 }
 
-bool aead_self_test(const struct aead *aead, const struct kernel *kernel, void *state)
+bool aead_self_test(const struct aead *aead, const struct simd_kernel *kernel, void *state)
 {
     uint8_t text[MAX_BYTES];
     struct aead_entry entries[MAX_SECTORS];

@@ -126,7 +126,7 @@ static void variable(const void *opaque, const uint8_t *iv, uint8_t *out, const 
     lrw_tctr(&state->stream_key, iv, state->width, out, in, bytes);
 }
 
-static int set_key(void *opaque, const struct cipher *cipher, const struct kernel *kernel,
+static int set_key(void *opaque, const struct cipher *cipher, const struct simd_kernel *kernel,
                    const uint8_t *key, size_t key_bytes)
 {
     static const struct piv_parts parts[] = {

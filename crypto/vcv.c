@@ -107,7 +107,7 @@ static bool variable_and_hash(const void *opaque, const uint8_t *iv,
     return true;
 }
 
-static int set_key(void *opaque, const struct cipher *cipher, const struct kernel *kernel,
+static int set_key(void *opaque, const struct cipher *cipher, const struct simd_kernel *kernel,
                    const uint8_t *key, size_t key_bytes)
 {
     static const struct piv_parts parts = { hash, fixed, variable, variable_and_hash };

@@ -33,7 +33,7 @@ static void derive(const struct aes_key *aes, uint8_t index, uint64_t *words, si
     }
 }
 
-void vhash_set_key(struct vhash_key *key, const struct kernel *kernel, const uint8_t *bytes,
+void vhash_set_key(struct vhash_key *key, const struct simd_kernel *kernel, const uint8_t *bytes,
                    size_t key_bytes)
 {
     struct aes_key aes;

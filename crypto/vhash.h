@@ -1,11 +1,11 @@
 /* VHASH-128, from draft-krovetz-vmac-01. */
 #pragma once
 
-#include "crypto/kernel.h"
 #include "crypto/mode_ops.h"
+#include "crypto/simd_kernel.h"
 
 /* VMAC's key derivation, from an AES key of 16, 24 or 32 bytes. */
-void vhash_set_key(struct vhash_key *key, const struct kernel *kernel, const uint8_t *bytes,
+void vhash_set_key(struct vhash_key *key, const struct simd_kernel *kernel, const uint8_t *bytes,
                    size_t key_bytes);
 
 /* The value of both sums before the first block. */

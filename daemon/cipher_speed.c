@@ -41,8 +41,9 @@ static int runner_start(struct runner *runner, struct cipher_speed *speed, uint3
     if (!key || (aead && !(runner->aead_state = secret_new(aead->state_bytes))))
         return error_no_memory(error);
     if (aead) {
-        speed->kernel = kernel_best()->name;
-        if (aead_set_key(aead, kernel_best(), runner->aead_state->data, key->data, aead->key_bytes))
+        speed->simd_kernel = simd_kernel_best()->name;
+        if (aead_set_key(aead, simd_kernel_best(), runner->aead_state->data, key->data,
+                         aead->key_bytes))
             return error_set(error, EIO, "%s refuses its key", aead->name);
         return 0;
     }
@@ -50,7 +51,7 @@ static int runner_start(struct runner *runner, struct cipher_speed *speed, uint3
     memcpy(spec.cipher, speed->cipher.luks_name, sizeof spec.cipher);
     int result = sector_cipher_new(&runner->cipher, &spec, key, error);
     if (result == 0)
-        speed->kernel = sector_cipher_kernel(runner->cipher);
+        speed->simd_kernel = sector_cipher_simd_kernel(runner->cipher);
     return result;
 }
 

@@ -5,7 +5,7 @@
 
 struct cipher_speed {
     struct cipher_spec cipher; /* set by the caller */
-    const char *kernel;
+    const char *simd_kernel;
     double encrypt_mb_s;
     double decrypt_mb_s;
 };

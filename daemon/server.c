@@ -298,7 +298,7 @@ void server_get_status(const struct server *server, struct server_status *status
         .awaits_disk = traffic->begun_calls != ended_calls,
         .unflushed_bytes = (traffic->written_kib - flushed_kib) * KIB,
     };
-    memcpy(status->kernel, server->opened.kernel, sizeof status->kernel);
+    memcpy(status->simd_kernel, server->opened.simd_kernel, sizeof status->simd_kernel);
 }
 
 void server_free(struct server *server)

@@ -10,8 +10,8 @@ struct server;
 
 struct server_status {
     uint64_t size_bytes;
-    char kernel[32];    /* what runs the cipher */
-    const char *engine; /* "io_uring", "pread", "auto" or the remote plugin's name */
+    char simd_kernel[32]; /* what runs the cipher */
+    const char *engine;   /* "io_uring", "pread", "auto" or the remote plugin's name */
     bool direct;
     unsigned damaged_sectors; /* failed checks since the start */
     int write_error;          /* the errno of the first write that failed, or 0 */

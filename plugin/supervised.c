@@ -70,7 +70,7 @@ void supervised_reply(struct volume *volume, int result, const struct error *err
         snprintf(reply.error.hint, sizeof reply.error.hint, "%s", error->hint);
     } else {
         reply.size_bytes = volume_size_bytes(volume);
-        snprintf(reply.kernel, sizeof reply.kernel, "%s", volume_kernel(volume));
+        snprintf(reply.simd_kernel, sizeof reply.simd_kernel, "%s", volume_simd_kernel(volume));
         if (pthread_create(&thread, NULL, await_stop, volume) != 0)
             reply.result = error_no_memory(&reply.error);
     }

@@ -27,5 +27,5 @@ struct handover_reply {
     int result;
     struct error error;
     uint64_t size_bytes;
-    char kernel[32];
+    char simd_kernel[32];
 };

@@ -16,7 +16,7 @@
 struct layout {
     const struct layout_ops *ops;
     uint64_t sector_count;
-    const char *kernel; /* what runs the cipher */
+    const char *simd_kernel; /* what runs the cipher */
     struct volume_doubts doubts;
 };
 

@@ -97,7 +97,7 @@ int layout_plain_open(struct layout **layout, struct store *store, const struct 
         plain_free(&plain->layout);
         return result;
     }
-    plain->layout.kernel = sector_cipher_kernel(plain->cipher);
+    plain->layout.simd_kernel = sector_cipher_simd_kernel(plain->cipher);
     *layout = &plain->layout;
     return 0;
 }

@@ -8,23 +8,24 @@
 struct sector_cipher {
     struct secret *state;
     struct aes_sectors *aes;
-    const char *kernel;
+    const char *simd_kernel;
     struct sector_run origin; /* an empty run at sector 0 */
 };
 
 static int key_wide(struct sector_cipher *cipher, const struct cipher *wide,
                     const struct secret *key, struct error *error)
 {
-    const struct kernel *kernel = kernel_best();
-    cipher->kernel = kernel->name;
+    const struct simd_kernel *simd = simd_kernel_best();
+    cipher->simd_kernel = simd->name;
     cipher->state = secret_new(wide->state_bytes);
     if (!cipher->state)
         return error_no_memory(error);
-    if (!cipher_self_test(wide, kernel, cipher->state->data)) {
-        error_set(error, EIO, "%s failed its self-test on the %s kernel", wide->name, kernel->name);
+    if (!cipher_self_test(wide, simd, cipher->state->data)) {
+        error_set(error, EIO, "%s failed its self-test on the %s SIMD kernel", wide->name,
+                  simd->name);
         return error_hint(error, -EIO, "report this; NBDCRYPT_KERNEL=portable may get past it");
     }
-    if (cipher_set_key(wide, kernel, cipher->state->data, key->data, key->bytes) < 0)
+    if (cipher_set_key(wide, simd, cipher->state->data, key->data, key->bytes) < 0)
         return error_set(error, ENOTSUP, "%s does not take this key", wide->name);
     return 0;
 }
@@ -65,7 +66,7 @@ int sector_cipher_new(struct sector_cipher **result, const struct volume_spec *s
     if (parsed.kind == CIPHER_WIDE) {
         r = key_wide(cipher, parsed.wide, key, error);
     } else {
-        cipher->kernel = "openssl";
+        cipher->simd_kernel = "openssl";
         r = aes_sectors_new(&cipher->aes, parsed.kind, key, error);
     }
     secret_wipe_stack();
@@ -84,9 +85,9 @@ void sector_cipher_free(struct sector_cipher *cipher)
     free(cipher);
 }
 
-const char *sector_cipher_kernel(const struct sector_cipher *cipher)
+const char *sector_cipher_simd_kernel(const struct sector_cipher *cipher)
 {
-    return cipher->kernel;
+    return cipher->simd_kernel;
 }
 
 static struct sector_run run_at(const struct sector_cipher *cipher, uint64_t first_sector,

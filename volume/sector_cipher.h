@@ -19,8 +19,8 @@ int sector_cipher_new(struct sector_cipher **cipher, const struct volume_spec *s
 void sector_cipher_free(struct sector_cipher *cipher);
 DEFINE_RELEASE(struct sector_cipher *, sector_cipher_free);
 
-/* What does the work: a kernel's name, or "openssl". */
-const char *sector_cipher_kernel(const struct sector_cipher *cipher);
+/* What does the work: a SIMD kernel's name, or "openssl". */
+const char *sector_cipher_simd_kernel(const struct sector_cipher *cipher);
 
 /* Sectors count from the start of the data area. Thread-safe. Any alignment; out equals in or does
  * not overlap it. Returns 0 or a negative errno. */

@@ -18,7 +18,7 @@ struct volume {
     struct range_lock lock;
     uint64_t size_bytes;
     size_t sector_bytes;
-    const char *kernel;
+    const char *simd_kernel;
     struct volume_doubts doubts;
     bool readonly;
     bool allow_discards;
@@ -91,7 +91,7 @@ int volume_open(struct volume **opened, struct store *store, const struct volume
         return result;
     volume->sector_bytes = spec.sector_bytes;
     volume->size_bytes = volume->layout->sector_count * spec.sector_bytes;
-    volume->kernel = volume->layout->kernel;
+    volume->simd_kernel = volume->layout->simd_kernel;
     volume->doubts = volume->layout->doubts;
     volume->readonly = spec.readonly;
     volume->allow_discards = spec.allow_discards;
@@ -116,9 +116,9 @@ uint64_t volume_size_bytes(const struct volume *volume)
     return volume->size_bytes;
 }
 
-const char *volume_kernel(const struct volume *volume)
+const char *volume_simd_kernel(const struct volume *volume)
 {
-    return volume->kernel;
+    return volume->simd_kernel;
 }
 
 struct volume_doubts volume_doubts(const struct volume *volume)

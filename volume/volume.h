@@ -27,7 +27,7 @@ void volume_free(struct volume *volume);
 DEFINE_RELEASE(struct volume *, volume_free);
 
 uint64_t volume_size_bytes(const struct volume *volume);
-const char *volume_kernel(const struct volume *volume);
+const char *volume_simd_kernel(const struct volume *volume);
 struct volume_doubts volume_doubts(const struct volume *volume);
 
 /* Have handler called, from the thread that met it, for each sector that fails its check. */

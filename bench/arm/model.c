@@ -55,7 +55,7 @@ static int fail(const char *message)
     return 1;
 }
 
-static int set_key(const struct kernel *kernel)
+static int set_key(const struct simd_kernel *kernel)
 {
     static const uint8_t key[CIPHER_KEY_BYTES] = "a key for the pipeline model";
     const size_t bytes = job.cipher ? job.cipher->state_bytes : job.aead->state_bytes;
@@ -83,7 +83,7 @@ int main(int argc, char **argv)
     job.aead = aead_find(name);
     if (!job.cipher && !job.aead)
         return fail("no such CIPHER: docs/ciphers.md lists them");
-    const struct kernel *kernel = kernel_find(argc > 4 ? argv[4] : "neon");
+    const struct simd_kernel *kernel = simd_kernel_find(argc > 4 ? argv[4] : "neon");
     if (!kernel)
         return fail("this CPU runs no such KERNEL: the choices are neon-aes, neon and portable");
     if (set_key(kernel) < 0)

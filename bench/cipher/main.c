@@ -76,7 +76,7 @@ static const char *start_subject(struct subject *subject, char *text)
     if (subject->sector_bytes < MIN_SECTOR_BYTES || !subject->sectors_per_call ||
         BUFFER_BYTES % (subject->sector_bytes * subject->sectors_per_call))
         return "sectors have 512 to 4096 bytes, and a call's bytes must divide 128 KiB";
-    const struct kernel *kernel = kernel_find(source);
+    const struct simd_kernel *kernel = simd_kernel_find(source);
     bool stream = strcmp(source, "openssl-stream") == 0;
     if (!kernel && !stream && strcmp(source, "openssl") != 0)
         return "this CPU has no such kernel";
@@ -89,8 +89,8 @@ static const char *start_subject(struct subject *subject, char *text)
 static void describe_machine(void)
 {
     printf("{\"openssl\": \"%s\", \"kernels\": [", OpenSSL_version(OPENSSL_VERSION_STRING));
-    for (size_t i = 0; kernel_at(i); i++)
-        printf("%s\"%s\"", i ? ", " : "", kernel_at(i)->name);
+    for (size_t i = 0; simd_kernel_at(i); i++)
+        printf("%s\"%s\"", i ? ", " : "", simd_kernel_at(i)->name);
     printf("]}\n");
 }
 

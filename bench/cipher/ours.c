@@ -38,7 +38,8 @@ static bool call_aead(struct subject *subject, enum direction direction, uint8_t
     return !memchr(intact, false, run.sector_count);
 }
 
-bool subject_start_ours(struct subject *subject, const struct kernel *kernel, const uint8_t *key)
+bool subject_start_ours(struct subject *subject, const struct simd_kernel *kernel,
+                        const uint8_t *key)
 {
     const struct cipher *cipher = cipher_find(subject->cipher);
     const struct aead *aead = aead_find(subject->cipher);

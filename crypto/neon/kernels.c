@@ -1,6 +1,6 @@
 /* The one file here that is built for the baseline CPU, which may lack NEON. */
-#include "crypto/kernel.h"
 #include "crypto/neon/tables.h"
+#include "crypto/simd_kernel.h"
 
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
@@ -34,7 +34,7 @@ static bool has_aes(void)
 }
 #endif
 
-const struct kernel simd_kernels[] = {
+const struct simd_kernel simd_kernels[] = {
     {
         .name = "neon-aes",
         .usable = has_aes,

@@ -1,5 +1,5 @@
 /* The x86-64 kernels, and what each needs of the CPU. */
-#include "crypto/kernel.h"
+#include "crypto/simd_kernel.h"
 #include "crypto/x86/variants.h"
 
 #include <cpuid.h>
@@ -69,7 +69,7 @@ static const struct mode_ops modes_avx2 = {
 };
 static const struct mode_ops modes_avx512 = { MODE_OPS(avx512) };
 
-const struct kernel simd_kernels[] = {
+const struct simd_kernel simd_kernels[] = {
     { "avx512", has_avx512, true, &hbsh_avx512, &x86_aes_hardware_avx512, &modes_avx512 },
     { "avx2", has_avx2_aesni, true, &hbsh_avx2, &x86_aes_hardware_avx2, &modes_avx2 },
     { "avx2-noaes", has_avx2, false, &hbsh_avx2, &x86_aes_permute_avx2, &modes_avx2_noaes },

@@ -134,7 +134,7 @@ void pipeline_describe(const struct pipeline *pipeline)
     struct record *record = pipeline->record;
     struct server_status status;
     server_get_status(pipeline->server, &status);
-    RECORD_SET(record->kernel, status.kernel);
+    RECORD_SET(record->kernel, status.simd_kernel);
     RECORD_SET(record->engine, status.engine);
     record->size_bytes = status.size_bytes;
     record->direct = status.direct;

@@ -24,7 +24,7 @@ static int print_json(const struct cipher_speed *speeds, size_t count, uint32_t 
     for (const struct cipher_speed *speed = speeds; speed < speeds + count; speed++) {
         struct json_object *row = json_object_new_object();
         json_object_object_add(row, "name", report_json_text(speed->cipher.name));
-        json_object_object_add(row, "kernel", report_json_text(speed->kernel));
+        json_object_object_add(row, "kernel", report_json_text(speed->simd_kernel));
         json_object_object_add(row, "sector_size", json_object_new_int64(sector_bytes));
         json_object_object_add(row, "encrypt_mb_s", json_rate(speed->encrypt_mb_s));
         json_object_object_add(row, "decrypt_mb_s", json_rate(speed->decrypt_mb_s));
@@ -52,7 +52,7 @@ static void print_table(const struct cipher_speed *speeds, size_t count, uint32_
                 "vs " PEER, "Notes");
     for (const struct cipher_speed *speed = speeds; speed < speeds + count; speed++) {
         const struct cipher_spec *cipher = &speed->cipher;
-        report_line("%-14s %-11s %8.0f %8.0f %10.2f%s", cipher->name, speed->kernel,
+        report_line("%-14s %-11s %8.0f %8.0f %10.2f%s", cipher->name, speed->simd_kernel,
                     speed->encrypt_mb_s, speed->decrypt_mb_s,
                     rate_of(speed, 1, cipher->name) / peer,
                     cipher->in_dm_crypt ? "  opens in cryptsetup"

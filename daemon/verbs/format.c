@@ -325,7 +325,7 @@ static void tell(const struct job *job)
                        "cryptsetup before 2.7 will not open it unless it is resized or has "
                        "--sector-size 512",
                        job->image.name);
-    if (!job->options->cipher && !job->options->authenticated && kernel_best()->hardware_aes)
+    if (!job->options->cipher && !job->options->authenticated && simd_kernel_best()->hardware_aes)
         report_note("this CPU has AES instructions, so --cipher aes-xts may be faster here; "
                     "nbdcrypt benchmark compares them");
 }

@@ -76,7 +76,8 @@ static void plant(const struct volume_spec *spec, const struct secret *key, cons
                 area_new(&area, &disk.store, spec, key, &error) == 0,
             "%s", error.message);
     auto_release(secret_free) struct secret *cipher = secret_new(area->aead->state_bytes);
-    aead_set_key(area->aead, kernel_best(), cipher->data, area->keys->data, area->aead->key_bytes);
+    aead_set_key(area->aead, simd_kernel_best(), cipher->data, area->keys->data,
+                 area->aead->key_bytes);
 
     if (input[0] & JOURNAL_FUZZ_SET_SIZE) {
         memcpy(&area->sector_count, input + 1, sizeof area->sector_count);

@@ -111,7 +111,7 @@ static const char *next_field(char **line)
 
 static void serve(char *line)
 {
-    struct request request = { .kernel = kernel_find(next_field(&line)) };
+    struct request request = { .kernel = simd_kernel_find(next_field(&line)) };
     if (!request.kernel)
         errx(1, "this CPU has no such kernel");
     const struct operation *operation = find_operation(next_field(&line));
@@ -134,8 +134,8 @@ static void serve(char *line)
 /* The greeting: a line of kernels, and a line of ciphers with their names in a header. */
 static void list_tables(void)
 {
-    for (size_t i = 0; kernel_at(i); i++)
-        printf("%s ", kernel_at(i)->name);
+    for (size_t i = 0; simd_kernel_at(i); i++)
+        printf("%s ", simd_kernel_at(i)->name);
     putchar('\n');
     for (size_t i = 0; cipher_at(i); i++)
         printf("%s=%s ", cipher_at(i)->name, cipher_at(i)->luks_name);

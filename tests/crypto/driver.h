@@ -9,7 +9,7 @@ struct buffer {
 };
 
 struct request {
-    const struct kernel *kernel;
+    const struct simd_kernel *kernel;
     struct buffer arguments[8]; /* numbers are little-endian */
 };
 

@@ -44,7 +44,7 @@ static const struct aead_run runs[] = { { 0, 512, MAX_SECTORS }, { 0, 4096, 1 } 
 /* Short and long, with each kind of last block. Tweaks and headers take turns as well. */
 static const size_t message_sizes[] = { 32, 49, 173, 1104 }, tweak_sizes[] = { 32, 0, 17, 48 };
 
-static void exercise_cipher(const struct cipher *cipher, const struct kernel *kernel)
+static void exercise_cipher(const struct cipher *cipher, const struct simd_kernel *kernel)
 {
     uint8_t *text = secrets.text;
     if (cipher_set_key(cipher, kernel, state, secrets.key, sizeof secrets.key) < 0)
@@ -63,7 +63,7 @@ static void exercise_cipher(const struct cipher *cipher, const struct kernel *ke
 }
 
 /* Each text is opened intact. Then its plaintext is, which is a forgery. */
-static void exercise_aead(const struct aead *aead, const struct kernel *kernel)
+static void exercise_aead(const struct aead *aead, const struct simd_kernel *kernel)
 {
     uint8_t text[sizeof secrets.text];
     struct aead_entry entries[MAX_SECTORS];
@@ -99,7 +99,7 @@ static void exercise(const char *kernel_name)
             continue;
         return;
     }
-    const struct kernel *kernel = kernel_find(kernel_name);
+    const struct simd_kernel *kernel = simd_kernel_find(kernel_name);
     if (!kernel)
         errx(1, "this CPU has no kernel called %s", kernel_name);
 

@@ -69,14 +69,14 @@ static size_t message_bytes(void)
     return below(2) ? bytes : bytes / 16 * 16;
 }
 
-static void compare_cipher(const struct cipher *cipher, const struct kernel *kernel)
+static void compare_cipher(const struct cipher *cipher, const struct simd_kernel *kernel)
 {
     uint8_t key[CIPHER_KEY_BYTES], tweak[32];
     fill(key, sizeof(key));
     size_t key_bytes = below(2) && !cipher_set_key(cipher, kernel, tested, key, 16) ? 16 : 32;
     if (cipher->state_bytes > STATE_BYTES ||
         cipher_set_key(cipher, kernel, tested, key, key_bytes) ||
-        cipher_set_key(cipher, kernel_find("portable"), portable, key, key_bytes))
+        cipher_set_key(cipher, simd_kernel_find("portable"), portable, key, key_bytes))
         abort();
 
     struct sector_run run = { below(1 << 30), 8, UINT64_MAX, 512U << below(4), sector_count() };
@@ -102,14 +102,14 @@ static void compare_cipher(const struct cipher *cipher, const struct kernel *ker
     }
 }
 
-static void compare_aead(const struct aead *aead, const struct kernel *kernel)
+static void compare_aead(const struct aead *aead, const struct simd_kernel *kernel)
 {
     uint8_t key[CIPHER_KEY_BYTES], header[1100];
     fill(key, sizeof(key));
     size_t key_bytes =
         below(2) && !aead_set_key(aead, kernel, tested, key, 32) ? 32 : aead->key_bytes;
     if (aead->state_bytes > STATE_BYTES || aead_set_key(aead, kernel, tested, key, key_bytes) ||
-        aead_set_key(aead, kernel_find("portable"), portable, key, key_bytes))
+        aead_set_key(aead, simd_kernel_find("portable"), portable, key, key_bytes))
         abort();
 
     struct aead_entry entries[MAX_SECTORS] = { 0 }, expected_entries[MAX_SECTORS];
@@ -151,8 +151,8 @@ int main(int argc, char **argv)
 {
     long cases = argc > 1 ? strtol(argv[1], NULL, 10) : 1;
     in_end = guarded_end(), out_end = guarded_end();
-    for (size_t k = 0; kernel_at(k + 1); k++) {
-        const struct kernel *kernel = kernel_at(k);
+    for (size_t k = 0; simd_kernel_at(k + 1); k++) {
+        const struct simd_kernel *kernel = simd_kernel_at(k);
         if (argc > 2 && strcmp(argv[2], kernel->name) != 0)
             continue;
         checks = 0;

@@ -45,7 +45,7 @@ static size_t secret_words_on_stack(size_t state_bytes)
     return found;
 }
 
-static void check(const struct kernel *kernel)
+static void check(const struct simd_kernel *kernel)
 {
     for (int i = 1; i >= 0; i--) {
         uint8_t key[CIPHER_KEY_BYTES];
@@ -70,11 +70,11 @@ static void check(const struct kernel *kernel)
 
 int main(void)
 {
-    for (size_t k = 0; kernel_at(k + 1); k++) {
+    for (size_t k = 0; simd_kernel_at(k + 1); k++) {
         for (size_t i = 0; (cipher = cipher_at(i)); i++)
-            check(kernel_at(k));
+            check(simd_kernel_at(k));
         for (size_t i = 0; (aead = aead_at(i)); i++)
-            check(kernel_at(k));
+            check(simd_kernel_at(k));
     }
     return EXIT_SUCCESS;
 }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static size_t position_after(const struct record *record)
+static size_t position_after(const struct batch_record *record)
 {
     return record->position + (record->discard ? 0 : record->sector_count);
 }
@@ -20,7 +20,7 @@ bool batch_is_sound(const struct batch *batch, const struct area *area)
         return false;
     size_t position = 0;
     for (unsigned i = 0; i < record_count; i++) {
-        const struct record *record = &batch->records[i];
+        const struct batch_record *record = &batch->records[i];
         if (record->position != position || record->sector_count == 0 ||
             record->sector_count > RECORD_MAX_SECTORS ||
             record->first_sector >= area->sector_count ||
@@ -41,7 +41,7 @@ void batch_add(struct batch *batch, const struct area *area, const struct sealed
         memcpy(batch->ciphertext + position * area->sector_bytes, sectors->ciphertext,
                sectors->sector_count * area->sector_bytes);
     }
-    batch->records[record_count] = (struct record){
+    batch->records[record_count] = (struct batch_record){
         .first_sector = sectors->first_sector,
         .position = (uint32_t)position,
         .sector_count = (uint16_t)sectors->sector_count,
@@ -66,7 +66,7 @@ void batch_find(const struct batch *batch, const struct area *area, const struct
 
     /* No index: the records fill 16 KiB at most, and there is nothing to rebuild after a death. */
     for (unsigned i = batch->record_count; i-- > 0;) {
-        const struct record *record = &batch->records[i];
+        const struct batch_record *record = &batch->records[i];
         uint64_t stop = MIN(end, record->first_sector + record->sector_count);
         for (uint64_t sector = MAX(first, record->first_sector); sector < stop; sector++) {
             size_t to = sector - first, from = record->position + (sector - record->first_sector);
@@ -102,7 +102,7 @@ static uint64_t plan_group(const struct batch *batch, struct group_plan *plan)
     for (size_t i = 0; i < GROUP_SECTORS; i++)
         plan->sources[i] = UNTOUCHED;
     for (unsigned i = 0, record_count = batch->record_count; i < record_count; i++) {
-        const struct record *record = &batch->records[i];
+        const struct batch_record *record = &batch->records[i];
         uint64_t start = record->first_sector, stop = start + record->sector_count;
         if (stop > end)
             next = MIN(next, MAX(start, end));

@@ -14,7 +14,7 @@
 #define BATCH_MAX_SECTORS (BATCH_MAX_BYTES / 512)
 #define BATCH_INDEX_BYTES (276 * KIB)
 
-struct record {
+struct batch_record {
     uint64_t first_sector;
     uint32_t position; /* how many sectors the records before it write */
     uint16_t sector_count;
@@ -25,7 +25,7 @@ struct record {
  * exists once record_count covers it, which makes adding one a single store. */
 struct batch {
     atomic_uint record_count;
-    struct record records[BATCH_MAX_RECORDS];
+    struct batch_record records[BATCH_MAX_RECORDS];
     alignas(STORE_ALIGNMENT) struct aead_entry entries[BATCH_MAX_SECTORS];
     /* A slot's index is put together at the end of this, so that one write carries both. */
     uint8_t index[BATCH_INDEX_BYTES];

@@ -177,18 +177,19 @@ static const struct layout_ops auth_ops = {
 static int set_up_cipher(struct layout_auth *auth, struct error *error)
 {
     const struct aead *aead = auth->area->aead;
-    const struct kernel *kernel = kernel_best();
+    const struct simd_kernel *simd = simd_kernel_best();
     auth->cipher = secret_new(aead->state_bytes);
     if (!auth->cipher)
         return error_no_memory(error);
-    if (!aead_self_test(aead, kernel, auth->cipher->data)) {
-        error_set(error, EIO, "%s fails its self-test on the %s kernel", aead->name, kernel->name);
+    if (!aead_self_test(aead, simd, auth->cipher->data)) {
+        error_set(error, EIO, "%s fails its self-test on the %s SIMD kernel", aead->name,
+                  simd->name);
         return error_hint(error, -EIO, "set NBDCRYPT_KERNEL=portable, and report this");
     }
     const struct auth_keys *keys = auth->area->keys;
-    int r = aead_set_key(aead, kernel, auth->cipher->data, keys->data, aead->key_bytes);
+    int r = aead_set_key(aead, simd, auth->cipher->data, keys->data, aead->key_bytes);
     secret_wipe_stack();
-    auth->layout.kernel = kernel->name;
+    auth->layout.simd_kernel = simd->name;
     return r < 0 ? error_system(error, r, "cannot set the key of %s", aead->name) : 0;
 }
 

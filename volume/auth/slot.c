@@ -73,7 +73,7 @@ int slot_write(const struct area *area, unsigned slot, uint64_t sequence, struct
     memcpy(image, &header, sizeof header);
     struct slot_record *stored = (struct slot_record *)(image + sizeof header);
     for (unsigned i = 0; i < record_count; i++) {
-        const struct record *record = &batch->records[i];
+        const struct batch_record *record = &batch->records[i];
         stored[i] = (struct slot_record){
             .first_sector = htole64(record->first_sector),
             .sector_count = htole32(record->sector_count),
@@ -135,7 +135,7 @@ static bool parse_index(struct batch *batch, const struct area *area,
         if (sector_count > RECORD_MAX_SECTORS ||
             (kind != SLOT_RECORD_WRITE && kind != SLOT_RECORD_DISCARD))
             return false;
-        batch->records[i] = (struct record){
+        batch->records[i] = (struct batch_record){
             .first_sector = le64toh(stored[i].first_sector),
             .position = position,
             .sector_count = (uint16_t)sector_count,
@@ -173,7 +173,7 @@ static int read_ciphertext(struct batch *batch, const struct area *area, const v
     if (result < 0 && !rescue)
         return result;
     for (unsigned i = 0; i < batch->record_count; i++) {
-        const struct record *record = &batch->records[i];
+        const struct batch_record *record = &batch->records[i];
         for (size_t j = 0; !record->discard && j < record->sector_count; j++) {
             uint64_t sector = record->first_sector + j;
             size_t position = record->position + j, at = position * sector_bytes;

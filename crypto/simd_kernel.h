@@ -7,7 +7,7 @@
 /* Every kernel gives the same results in constant time. Its functions take batches, accept any
  * alignment of data, and never allocate, lock or log. Where a table is null, the portable one
  * serves. */
-struct kernel {
+struct simd_kernel {
     const char *name;
     bool (*usable)(void); /* checks the CPU and the operating system */
     bool hardware_aes;
@@ -17,13 +17,13 @@ struct kernel {
 };
 
 /* This architecture's kernels, fastest first, ending in a row without a name. */
-extern const struct kernel simd_kernels[];
+extern const struct simd_kernel simd_kernels[];
 
 /* The kernels that this CPU can run, fastest first and "portable" last; then NULL. */
-const struct kernel *kernel_at(size_t index);
+const struct simd_kernel *simd_kernel_at(size_t index);
 
 /* The usable kernel of that name, or NULL. */
-const struct kernel *kernel_find(const char *name);
+const struct simd_kernel *simd_kernel_find(const char *name);
 
 /* The usable kernel that NBDCRYPT_KERNEL names, or else the fastest. */
-const struct kernel *kernel_best(void);
+const struct simd_kernel *simd_kernel_best(void);

@@ -1,0 +1,34 @@
+#include "crypto/simd_kernel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#if !defined(__x86_64__) && !defined(__aarch64__) && !defined(__arm__)
+const struct simd_kernel simd_kernels[] = { { 0 } };
+#endif
+
+static const struct simd_kernel portable = { .name = "portable" };
+
+const struct simd_kernel *simd_kernel_at(size_t index)
+{
+    for (const struct simd_kernel *kernel = simd_kernels; kernel->name; kernel++)
+        if (kernel->usable() && index-- == 0)
+            return kernel;
+    return index == 0 ? &portable : NULL;
+}
+
+const struct simd_kernel *simd_kernel_find(const char *name)
+{
+    const struct simd_kernel *kernel;
+    for (size_t i = 0; (kernel = simd_kernel_at(i)); i++)
+        if (strcmp(kernel->name, name) == 0)
+            break;
+    return kernel;
+}
+
+const struct simd_kernel *simd_kernel_best(void)
+{
+    const char *name = secure_getenv("NBDCRYPT_KERNEL");
+    const struct simd_kernel *forced = name ? simd_kernel_find(name) : NULL;
+    return forced ? forced : simd_kernel_at(0);
+}
