@@ -7,9 +7,13 @@ elif host_machine.cpu_family() in ['aarch64', 'arm']
 endif
 
 crypto_sources = files(
-    'aead.c', 'aes.c', 'aes_bitsliced.c', 'carryless.c', 'cipher.c', 'ctr.c', 'encode_encipher.c',
-    'hbsh.c', 'simd_kernel.c', 'lrw.c', 'modes.c', 'nh.c', 'nh64.c', 'otr.c', 'otr_pairs.c', 'piv.c',
-    'poly1305.c', 'riv.c', 'self_test.c', 'tct.c', 'vcv.c', 'vhash.c', 'xchacha.c',
+    'aead.c', 'cipher.c', 'self_test.c', 'simd_kernel.c',
+    'adiantum/encode_encipher.c', 'adiantum/hbsh.c', 'adiantum/nh.c', 'adiantum/poly1305.c',
+    'adiantum/xchacha.c',
+    'aes/aes.c', 'aes/aes_bitsliced.c',
+    'modes/carryless.c', 'modes/ctr.c', 'modes/lrw.c', 'modes/modes.c', 'modes/nh64.c',
+    'modes/otr.c', 'modes/otr_pairs.c', 'modes/piv.c', 'modes/riv.c', 'modes/tct.c', 'modes/vcv.c',
+    'modes/vhash.c',
 )
 crypto_lib = static_library('nbdcrypt-crypto', crypto_sources, c_args: crypto_args,
                             link_whole: simd_libs, include_directories: root_include)

@@ -68,8 +68,8 @@ struct mode_ops {
                  struct u128 *sums);
 
     /* VHASH's first two layers on whole blocks of VHASH_BLOCK_BYTES. For each block and pass p,
-     * sums[p] = vhash_step(sums[p], key->polynomial[p], NH of the block); see vhash.h. Any number
-     * that is congruent to that modulo 2^127 - 1 will do. */
+     * sums[p] = vhash_step(sums[p], key->polynomial[p], NH of the block); see modes/vhash.h. Any
+     * number that is congruent to that modulo 2^127 - 1 will do. */
     void (*vhash)(const struct vhash_key *key, const uint8_t *data, size_t vhash_block_count,
                   struct u128 sums[2]);
 
@@ -79,7 +79,7 @@ struct mode_ops {
                           size_t vhash_block_count, struct u128 sums[2]);
 
     /* XOR into sum the products of block i and factor i, all little-endian, modulo
-     * x^128 + x^7 + x^2 + x + 1. carryless_core.h builds this and the next. */
+     * x^128 + x^7 + x^2 + x + 1. modes/carryless_core.h builds this and the next. */
     void (*polyhash)(const uint8_t (*factors)[16], const uint8_t *blocks, size_t block_count,
                      uint8_t sum[16]);
 

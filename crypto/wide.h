@@ -1,4 +1,4 @@
-/* What a wide-block cipher supplies; cipher.c and encode_encipher.c are written over it.
+/* What a wide-block cipher supplies; cipher.c and adiantum/encode_encipher.c are written over it.
  *
  * Each of ours splits a message in two: a narrow part of fixed size, which goes through a block
  * cipher, and the bulk, which goes through a stream cipher. The parts need not be adjacent. */

@@ -1,5 +1,5 @@
 /* VCV, TCT1, TCT2, RIV and OTR on the ARMv8 AES and PMULL instructions. */
-#include "crypto/carryless.h"
+#include "crypto/modes/carryless.h"
 #include "crypto/neon/aes_armv8.h"
 #include "crypto/neon/nh64.h"
 #include "crypto/neon/tables.h"
@@ -39,7 +39,7 @@ VECTOR_INLINE poly128 multiply_across(poly128 a, poly128 b)
     return multiply_low(a, vextq_u64(b, b, 1));
 }
 
-#include "crypto/carryless_core.h"
+#include "crypto/modes/carryless_core.h"
 
 static inline void clnh_add(const uint64_t *key, const uint8_t *data, size_t block_count,
                             poly128 sums[2])

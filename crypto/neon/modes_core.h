@@ -6,8 +6,8 @@
 #pragma once
 
 #include "crypto/mode_ops.h"
+#include "crypto/modes/otr.h"
 #include "crypto/neon/vector.h"
-#include "crypto/otr.h"
 
 #define WAYS 8
 

@@ -1,5 +1,5 @@
 /* VCV, TCT1, TCT2, RIV and OTR on NEON alone: bit-sliced AES, and carry-less products of bytes. */
-#include "crypto/carryless.h"
+#include "crypto/modes/carryless.h"
 #include "crypto/neon/nh64.h"
 #include "crypto/neon/tables.h"
 #include "crypto/neon/vector.h"
@@ -66,7 +66,7 @@ VECTOR_INLINE poly128 multiply_across(poly128 a, poly128 b)
     return multiply(vget_low_u64(a), vget_high_u64(b));
 }
 
-#include "crypto/carryless_core.h"
+#include "crypto/modes/carryless_core.h"
 
 static inline void clnh_add(const uint64_t *key, const uint8_t *data, size_t block_count,
                             poly128 sums[2])

@@ -3,8 +3,8 @@
  * each. LLVM models that only for the Neoverse N1, the A76's sibling. */
 #include "crypto/neon/nh64.h"
 
+#include "crypto/modes/vhash.h"
 #include "crypto/neon/vector.h"
-#include "crypto/vhash.h"
 
 /* Sums of products modulo 2^64, and exact sums of their upper halves, which recover the carries. */
 struct wide_sum {

@@ -1,5 +1,5 @@
 /* PolyHash and CLHASH on PCLMULQDQ. */
-#include "crypto/carryless.h"
+#include "crypto/modes/carryless.h"
 #include "crypto/x86/masked_counter.h"
 
 static inline poly128 multiply_low(poly128 a, poly128 b)
@@ -17,7 +17,7 @@ static inline poly128 multiply_across(poly128 a, poly128 b)
     return (poly128)_mm_clmulepi64_si128((__m128i)a, (__m128i)b, 0x10);
 }
 
-#include "crypto/carryless_core.h"
+#include "crypto/modes/carryless_core.h"
 
 INLINE void add_blocks(vec sums[2], const uint64_t *key, const uint8_t *data, size_t blocks)
 {

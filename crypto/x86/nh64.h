@@ -24,8 +24,8 @@ INLINE void nh64_add_block(struct u128 *sum, const uint64_t key[2], const uint8_
                      : "rax", "rdx", "cc");
 }
 
-/* As vhash_step in crypto/vhash.h. Since 2^127 is congruent to 1, the product of the high words and
- * the upper word of the middle products come back doubled. */
+/* As vhash_step in crypto/modes/vhash.h. Since 2^127 is congruent to 1, the product of the high
+ * words and the upper word of the middle products come back doubled. */
 INLINE void vhash_absorb(struct u128 *sum, const struct u128 *key, struct u128 nh)
 {
     struct u128 middle;

@@ -1,8 +1,8 @@
 /* The driver's operations on whole ciphers. The first arguments of each are a name and a key. */
 #include "tests/crypto/driver.h"
 
-#include "crypto/encode_encipher.h"
-#include "crypto/otr.h"
+#include "crypto/adiantum/encode_encipher.h"
+#include "crypto/modes/otr.h"
 
 #include <err.h>
 #include <errno.h>

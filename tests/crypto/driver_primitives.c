@@ -2,13 +2,13 @@
  * whole cipher would hardly ever produce. A count splits the data into that many messages. */
 #include "tests/crypto/driver.h"
 
-#include "crypto/hbsh.h"
-#include "crypto/lrw.h"
-#include "crypto/nh.h"
-#include "crypto/piv.h"
-#include "crypto/poly1305.h"
-#include "crypto/vhash.h"
-#include "crypto/xchacha.h"
+#include "crypto/adiantum/hbsh.h"
+#include "crypto/adiantum/nh.h"
+#include "crypto/adiantum/poly1305.h"
+#include "crypto/adiantum/xchacha.h"
+#include "crypto/modes/lrw.h"
+#include "crypto/modes/piv.h"
+#include "crypto/modes/vhash.h"
 
 #define LRW2_IDENTIFIER 4
 

@@ -8,7 +8,7 @@
  *
  * The kernel "leaky" is a planted fault, to show that the tool would notice. */
 #include "crypto/aead.h"
-#include "crypto/otr.h"
+#include "crypto/modes/otr.h"
 #include "crypto/wide.h"
 
 #include <err.h>

@@ -1,7 +1,7 @@
 /* Carry-less multiplication from integer multiplication, without tables. */
-#include "crypto/carryless.h"
+#include "crypto/modes/carryless.h"
 
-#include "crypto/modes.h"
+#include "crypto/modes/modes.h"
 
 /* With only every fourth bit of each factor kept, at most eight terms meet in a bit of the
  * product, and their carries end in the three unused bits above it. */
@@ -40,7 +40,7 @@ static inline poly128 multiply_across(poly128 a, poly128 b)
     return multiply_64(a[0], b[1]);
 }
 
-#include "crypto/carryless_core.h"
+#include "crypto/modes/carryless_core.h"
 
 static inline void clnh_add(const uint64_t *key, const uint8_t *data, size_t block_count,
                             poly128 sums[2])

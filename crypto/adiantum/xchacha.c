@@ -1,4 +1,4 @@
-#include "crypto/xchacha.h"
+#include "crypto/adiantum/xchacha.h"
 
 #include "crypto/bytes.h"
 

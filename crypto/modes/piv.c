@@ -1,6 +1,6 @@
-#include "crypto/piv.h"
+#include "crypto/modes/piv.h"
 
-#include "crypto/aes.h"
+#include "crypto/aes/aes.h"
 
 #include <errno.h>
 

@@ -1,4 +1,4 @@
-#include "crypto/modes.h"
+#include "crypto/modes/modes.h"
 
 #define FILL_GAP(member) ops.member = ops.member ? ops.member : member##_portable
 

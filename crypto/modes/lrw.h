@@ -4,8 +4,8 @@
  * LRW is one stage, E(X ^ H(T)) ^ H(T). LRW2 is two, with separate keys and the same tweak. */
 #pragma once
 
-#include "crypto/aes.h"
-#include "crypto/modes.h"
+#include "crypto/aes/aes.h"
+#include "crypto/modes/modes.h"
 
 #define LRW_MAX_TWEAK_BLOCKS 6
 #define LRW_MAX_KEY_BYTES (2 * (32 + 16))

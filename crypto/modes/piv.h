@@ -6,7 +6,7 @@
  * Every F here first hashes its long tweak to a digest. */
 #pragma once
 
-#include "crypto/modes.h"
+#include "crypto/modes/modes.h"
 #include "crypto/wide.h"
 
 #define PIV_MAX_MESSAGE_BYTES 4096

@@ -1,4 +1,4 @@
-#include "crypto/aes.h"
+#include "crypto/aes/aes.h"
 
 #include "crypto/bytes.h"
 

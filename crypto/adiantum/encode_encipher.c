@@ -1,7 +1,7 @@
-#include "crypto/encode_encipher.h"
+#include "crypto/adiantum/encode_encipher.h"
 
+#include "crypto/adiantum/hbsh.h"
 #include "crypto/bytes.h"
-#include "crypto/hbsh.h"
 
 #include <errno.h>
 

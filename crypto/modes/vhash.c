@@ -1,8 +1,8 @@
-#include "crypto/vhash.h"
+#include "crypto/modes/vhash.h"
 
-#include "crypto/aes.h"
-#include "crypto/modes.h"
-#include "crypto/nh64.h"
+#include "crypto/aes/aes.h"
+#include "crypto/modes/modes.h"
+#include "crypto/modes/nh64.h"
 
 #define P64_GAP 257 /* the third layer's prime is 2^64 - 257 */
 #define POLYNOMIAL_KEY_MASK 0x1fffffff1fffffff

@@ -1,4 +1,4 @@
-#include "crypto/poly1305.h"
+#include "crypto/adiantum/poly1305.h"
 
 #include "crypto/bytes.h"
 

@@ -1,7 +1,7 @@
 /* OTR's two-round Feistel network on whole pairs of blocks, many pairs to an AES call. */
-#include "crypto/aes.h"
-#include "crypto/modes.h"
-#include "crypto/otr.h"
+#include "crypto/aes/aes.h"
+#include "crypto/modes/modes.h"
+#include "crypto/modes/otr.h"
 
 #define GROUP_PAIRS 16
 

@@ -1,8 +1,8 @@
-#include "crypto/otr.h"
+#include "crypto/modes/otr.h"
 
 #include "crypto/aead_ops.h"
-#include "crypto/aes.h"
-#include "crypto/modes.h"
+#include "crypto/aes/aes.h"
+#include "crypto/modes/modes.h"
 
 #include <errno.h>
 

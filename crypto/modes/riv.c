@@ -3,8 +3,8 @@
  *
  *     IV = EHE(1, N, H, M);   C = XOR-CTR(IV, M);   T = EHE(2, N, H, C) ^ IV */
 #include "crypto/aead_ops.h"
-#include "crypto/aes.h"
-#include "crypto/modes.h"
+#include "crypto/aes/aes.h"
+#include "crypto/modes/modes.h"
 
 #include <errno.h>
 

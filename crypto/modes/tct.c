@@ -5,8 +5,8 @@
  *
  * Their width, 1 or 2, is the number of blocks in the left part, of LRW stages, and of pairs of NH
  * passes. It is also their identifier in the key derivation. */
-#include "crypto/lrw.h"
-#include "crypto/piv.h"
+#include "crypto/modes/lrw.h"
+#include "crypto/modes/piv.h"
 
 #define NH_KEY_WORDS_MAX 520
 #define SECTOR_SIZES 4 /* 512 to 4096 */

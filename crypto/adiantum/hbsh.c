@@ -1,10 +1,10 @@
-#include "crypto/hbsh.h"
+#include "crypto/adiantum/hbsh.h"
 
-#include "crypto/aes.h"
+#include "crypto/adiantum/nh.h"
+#include "crypto/adiantum/poly1305.h"
+#include "crypto/adiantum/xchacha.h"
+#include "crypto/aes/aes.h"
 #include "crypto/bytes.h"
-#include "crypto/nh.h"
-#include "crypto/poly1305.h"
-#include "crypto/xchacha.h"
 
 #include <errno.h>
 

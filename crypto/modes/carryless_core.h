@@ -8,7 +8,7 @@
  * and, before or after, the inner loop that is declared here. */
 #pragma once
 
-#include "crypto/carryless.h"
+#include "crypto/modes/carryless.h"
 
 /* For both passes p, and each block i with little-endian words a and b, XOR
  * (a ^ key[2i + 2p]) * (b ^ key[2i + 2p + 1]) into sums[p]. There are 1 to 64 blocks. */

@@ -1,8 +1,8 @@
 /* VCV = PIV[LRW[VHASH, AES], CTR]: section 4.5 of "Tweakable Ciphers: Constructions and
  * Applications". */
-#include "crypto/aes.h"
-#include "crypto/piv.h"
-#include "crypto/vhash.h"
+#include "crypto/aes/aes.h"
+#include "crypto/modes/piv.h"
+#include "crypto/modes/vhash.h"
 
 #define IDENTIFIER 3
 

@@ -1,7 +1,7 @@
-#include "crypto/nh.h"
+#include "crypto/adiantum/nh.h"
 
+#include "crypto/adiantum/poly1305.h"
 #include "crypto/bytes.h"
-#include "crypto/poly1305.h"
 
 /* Two passes at a time are what fits in the registers of 32-bit ARM. */
 __attribute__((noinline)) static void add_two_passes(uint64_t sums[2], const uint32_t *key,

@@ -3,7 +3,7 @@
  * Eight 32-bit slices hold two blocks: slice k has bit k of every byte, at position
  * 8 * row + 2 * column + block. A 64-bit CPU has vector registers in its base instruction set, and
  * runs four such pairs side by side. */
-#include "crypto/aes.h"
+#include "crypto/aes/aes.h"
 #include "crypto/bytes.h"
 
 #if UINTPTR_MAX > UINT32_MAX
@@ -16,7 +16,7 @@ typedef uint32_t slice;
 #define GROUP_BLOCKS (2 * LANES)
 
 typedef slice aes_slice;
-#include "crypto/aes_sbox.h"
+#include "crypto/aes/aes_sbox.h"
 
 union group {
     slice slices[8];
@@ -88,7 +88,7 @@ static inline slice aes_rows_up(slice x, unsigned rows)
     return x >> 8 * rows | x << (32 - 8 * rows);
 }
 
-#include "crypto/aes_mix.h"
+#include "crypto/aes/aes_mix.h"
 
 static inline void add_round_key(slice s[8], const struct aes_key *key, unsigned round)
 {

@@ -1,6 +1,6 @@
-#include "crypto/nh64.h"
+#include "crypto/modes/nh64.h"
 
-#include "crypto/modes.h"
+#include "crypto/modes/modes.h"
 
 /* Two passes at a time are what fits in the registers. */
 void nh64_portable(const uint64_t *key, size_t passes, const uint8_t *data, size_t block_count,

@@ -1,4 +1,4 @@
-#include "crypto/lrw.h"
+#include "crypto/modes/lrw.h"
 
 const uint8_t *lrw_set_key(struct lrw_key *key, size_t stages, const struct simd_kernel *kernel,
                            const struct mode_ops *ops, const uint8_t *bytes, size_t aes_key_bytes)

@@ -1,6 +1,6 @@
 /* Counter modes over AES. */
-#include "crypto/aes.h"
-#include "crypto/modes.h"
+#include "crypto/aes/aes.h"
+#include "crypto/modes/modes.h"
 
 #define GROUP_BLOCKS 32
 
