@@ -8,6 +8,11 @@
 #define CIPHER_KEY_BYTES 32
 #define CIPHER_STATE_ALIGNMENT 64
 
+enum direction {
+    ENCRYPT,
+    DECRYPT,
+};
+
 /* Consecutive sectors. The tweak of sector i is (first_iv + i * iv_step) & iv_mask as 64
  * little-endian bits, and 24 zero bytes: dm-crypt's plain64, or plain with a 32-bit mask. */
 struct sector_run {

@@ -10,10 +10,9 @@ crypto_sources = files(
     'aead.c', 'cipher.c', 'self_test.c', 'simd_kernel.c',
     'adiantum/encode_encipher.c', 'adiantum/hbsh.c', 'adiantum/nh.c', 'adiantum/poly1305.c',
     'adiantum/xchacha.c',
-    'aes/aes.c', 'aes/aes_bitsliced.c',
-    'modes/carryless.c', 'modes/ctr.c', 'modes/lrw.c', 'modes/modes.c', 'modes/nh64.c',
-    'modes/otr.c', 'modes/otr_pairs.c', 'modes/piv.c', 'modes/riv.c', 'modes/tct.c', 'modes/vcv.c',
-    'modes/vhash.c',
+    'aes/aes.c',
+    'modes/carryless.c', 'modes/lrw.c', 'modes/modes.c', 'modes/otr.c', 'modes/piv.c',
+    'modes/riv.c', 'modes/tct.c', 'modes/vcv.c', 'modes/vhash.c',
 )
 crypto_lib = static_library('nbdcrypt-crypto', crypto_sources, c_args: crypto_args,
                             link_whole: simd_libs, include_directories: root_include)

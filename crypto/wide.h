@@ -5,7 +5,6 @@
 #pragma once
 
 #include "crypto/cipher.h"
-#include "crypto/direction.h"
 #include "crypto/hbsh_ops.h"
 
 #define WIDE_MAX_BATCH HBSH_MAX_BATCH

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "crypto/aead.h"
-#include "crypto/direction.h"
 
 enum {
     BUFFER_BYTES = 128 * 1024,

@@ -2,17 +2,11 @@
 #pragma once
 
 #include "crypto/aes_ops.h"
-#include "crypto/direction.h"
-#include "crypto/simd_kernel.h"
-
-extern const struct aes_ops aes_ops_portable;
+#include "crypto/cipher.h"
 
 /* key_bytes is 16, 24 or 32. */
 void aes_set_key(struct aes_key *key, const struct simd_kernel *kernel, const uint8_t *bytes,
                  size_t key_bytes);
-
-/* The S-box on each byte of a word. */
-uint32_t aes_substitute_word(uint32_t word);
 
 static inline void aes_encrypt(const struct aes_key *key, void *out, const void *in,
                                size_t block_count)

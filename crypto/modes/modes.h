@@ -13,10 +13,7 @@ void ctr_add_bytes(const struct mode_ops *ops, const struct aes_key *key, struct
 void ctr_masked_bytes(const struct mode_ops *ops, const struct masked_counter *counter,
                       uint8_t *out, const uint8_t *in, size_t bytes);
 
-void ctr_add_portable(const struct aes_key *key, struct u128 counter, uint8_t *out,
-                      const uint8_t *in, size_t block_count);
-void ctr_masked_portable(const struct masked_counter *counter, uint8_t *out, const uint8_t *in,
-                         size_t block_count);
+/* The portable hashes, from vhash.c and carryless.c. */
 void nh64_portable(const uint64_t *key, size_t passes, const uint8_t *data, size_t block_count,
                    struct u128 *sums);
 void vhash_portable(const struct vhash_key *key, const uint8_t *data, size_t vhash_block_count,
@@ -25,7 +22,3 @@ void polyhash_portable(const uint8_t (*factors)[16], const uint8_t *blocks, size
                        uint8_t sum[16]);
 void clhash_portable(const struct clhash_key *key, const struct block_run runs[CLHASH_RUNS],
                      uint8_t digest[16]);
-void otr_encrypt_portable(const struct aes_key *key, struct otr_progress *progress, uint8_t *out,
-                          const uint8_t *in, size_t pair_count);
-void otr_decrypt_portable(const struct aes_key *key, struct otr_progress *progress, uint8_t *out,
-                          const uint8_t *in, size_t pair_count);

@@ -11,8 +11,7 @@ typedef uint8x16_t aes_slice;
 
 #define aes_rows_up(slice, rows) vextq_u8(slice, slice, 4 * (rows))
 
-#include "crypto/aes/aes_mix.h"
-#include "crypto/aes/aes_sbox.h"
+#include "crypto/aes/slices.h"
 
 #define GROUP_BLOCKS 8
 

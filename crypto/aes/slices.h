@@ -1,5 +1,6 @@
-/* The AES S-box as a circuit on bit slices, s[0] being the least significant bit.
- * The includer first defines aes_slice, as any integer or vector type. */
+/* The S-box and MixColumns of AES on bit slices, s[0] being the least significant bit. The includer
+ * first defines aes_slice, as any integer or vector type, and aes_rows_up(slice, rows), which
+ * brings row r + rows of each column to row r. */
 #pragma once
 
 /* The circuit of Boyar and Peralta, "A new combinational logic minimization technique with
@@ -64,4 +65,41 @@ __attribute__((always_inline)) static inline void aes_inverse_sub_bytes(aes_slic
     aes_undo_affine(s);
     aes_sub_bytes(s);
     aes_undo_affine(s);
+}
+
+__attribute__((always_inline)) static inline void aes_times_two(aes_slice s[8])
+{
+    aes_slice top = s[7];
+    for (unsigned k = 7; k > 0; k--)
+        s[k] = s[k - 1];
+    s[0] = top;
+    s[1] ^= top;
+    s[3] ^= top;
+    s[4] ^= top;
+}
+
+__attribute__((always_inline)) static inline void aes_mix_columns(aes_slice s[8])
+{
+    aes_slice pairs[8];
+    for (unsigned k = 0; k < 8; k++) {
+        aes_slice next = aes_rows_up(s[k], 1);
+        pairs[k] = s[k] ^ next;
+        s[k] = next ^ aes_rows_up(pairs[k], 2);
+    }
+    aes_times_two(pairs);
+    for (unsigned k = 0; k < 8; k++)
+        s[k] ^= pairs[k];
+}
+
+/* The inverse polynomial is the forward one times 4x^2 + 5. */
+__attribute__((always_inline)) static inline void aes_inverse_mix_columns(aes_slice s[8])
+{
+    aes_slice opposite[8];
+    for (unsigned k = 0; k < 8; k++)
+        opposite[k] = s[k] ^ aes_rows_up(s[k], 2);
+    aes_times_two(opposite);
+    aes_times_two(opposite);
+    for (unsigned k = 0; k < 8; k++)
+        s[k] ^= opposite[k];
+    aes_mix_columns(s);
 }

@@ -1,6 +1,0 @@
-#pragma once
-
-enum direction {
-    ENCRYPT,
-    DECRYPT,
-};
