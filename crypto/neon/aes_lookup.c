@@ -1,7 +1,6 @@
 /* AES on one block at a time. The whole S-box passes through registers, and the table instructions,
  * whose timing does not depend on their indices, pick from it: no address depends on a secret. */
-#include "crypto/neon/aes_lookup.h"
-
+#include "crypto/neon/tables.h"
 #include "crypto/neon/vector.h"
 
 /* FIPS 197, tables 4 and 6. */

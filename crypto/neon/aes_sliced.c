@@ -3,7 +3,6 @@
  * Slice k holds bit k of every byte: a byte of the slice for each byte of the state, and in it a
  * bit for each block. Between the first ShiftRows and the last, the state lies row by row, so that
  * MixColumns turns whole registers. */
-#include "crypto/neon/aes_lookup.h"
 #include "crypto/neon/tables.h"
 #include "crypto/neon/vector.h"
 

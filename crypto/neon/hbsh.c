@@ -1,5 +1,4 @@
 /* HBSH's batch operations, two messages at a time. */
-#include "crypto/neon/nh.h"
 #include "crypto/neon/poly1305.h"
 #include "crypto/neon/tables.h"
 #include "crypto/neon/vector.h"
@@ -7,12 +6,47 @@
 
 #include <string.h>
 
+#define NH_HASH_BYTES 32
+
 /* Poly1305 takes the NH hashes of this much message at a time. */
 #define NH_RUN_BYTES (4 * NH_CHUNK_BYTES)
 
 struct nh_hashes {
     uint8_t of_message[2][NH_RUN_BYTES / NH_CHUNK_BYTES * NH_HASH_BYTES];
 };
+
+/* In assembly: hash one chunk of 1 to 64 units, which have 16 bytes each, under the tables that
+ * prepare_nh fills. */
+void nh_units_neon(const uint8_t *key_tables, const uint8_t *chunk, size_t units,
+                   uint8_t hash[NH_HASH_BYTES]);
+
+#ifdef __aarch64__
+#define ROW_UNITS 16
+#define ROW_ENTRIES (ROW_UNITS + 3)
+
+/* For each half of a chunk, which is two rows, the entries that nh_aarch64.S describes. */
+static void prepare_nh(struct nhpoly1305_key *key)
+{
+    _Static_assert(sizeof key->tables >= 2 * ROW_ENTRIES * 32, "the key must fit");
+    uint8_t *entry = key->tables;
+
+    for (size_t half = 0; half < 2; half++) {
+        for (size_t i = 0; i < ROW_ENTRIES; i++, entry += 32) {
+            const uint8_t *unit = (const uint8_t *)key->nh + 16 * (2 * ROW_UNITS * half + i);
+            const uint64x2_t first = load_halves(unit), second = load_halves(unit + 16 * ROW_UNITS);
+            store_halves(entry, low_halves(first, second));
+            store_halves(entry + 16, high_halves(first, second));
+        }
+    }
+}
+#else
+/* The key as it is, with room behind it for nh_armv7.S to load ahead. */
+static void prepare_nh(struct nhpoly1305_key *key)
+{
+    _Static_assert(sizeof key->tables >= sizeof key->nh + 16, "the key must fit");
+    memcpy(key->tables, key->nh, sizeof key->nh);
+}
+#endif
 
 /* Messages index and index + 1, or the last one alone, for reading. */
 static struct spans pair_at(const struct spans *messages, size_t index)
@@ -106,7 +140,7 @@ static void xchacha_xor(const struct xchacha_key *key, const uint8_t (*nonces)[1
 
 const struct hbsh_ops hbsh_ops_neon = {
     .prepare_poly1305 = poly1305_prepare_neon,
-    .prepare_nh = nh_prepare_neon,
+    .prepare_nh = prepare_nh,
     .poly1305 = poly1305,
     .nhpoly1305 = nhpoly1305,
     .xchacha_xor = xchacha_xor,

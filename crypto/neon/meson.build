@@ -1,6 +1,5 @@
 neon_sources = files(
-    'aes_lookup.c', 'aes_sliced.c', 'hbsh.c', 'modes_neon.c', 'nh.c', 'nh64.c', 'poly1305.c',
-    'xchacha.c',
+    'aes_lookup.c', 'aes_sliced.c', 'hbsh.c', 'modes_neon.c', 'nh64.c', 'poly1305.c', 'xchacha.c',
 )
 armv8_sources = files('aes_armv8.c', 'modes_armv8.c')
 

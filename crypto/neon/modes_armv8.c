@@ -1,7 +1,6 @@
 /* VCV, TCT1, TCT2, RIV and OTR on the ARMv8 AES and PMULL instructions. */
 #include "crypto/modes/carryless.h"
 #include "crypto/neon/aes_armv8.h"
-#include "crypto/neon/nh64.h"
 #include "crypto/neon/tables.h"
 
 VECTOR_INLINE void encrypt_vectors(const struct aes_key *key, uint8x16_t blocks[AES_WAYS])

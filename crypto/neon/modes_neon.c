@@ -1,6 +1,5 @@
 /* VCV, TCT1, TCT2, RIV and OTR on NEON alone: bit-sliced AES, and carry-less products of bytes. */
 #include "crypto/modes/carryless.h"
-#include "crypto/neon/nh64.h"
 #include "crypto/neon/tables.h"
 #include "crypto/neon/vector.h"
 

@@ -1,9 +1,8 @@
 /* NH on 64-bit words, from NEON's 32-bit products. ARMv7 has no wider ones, and on the Cortex-A72
  * and A76 the two halves of a 128-bit product hold the one integer multiplier for several cycles
  * each. LLVM models that only for the Neoverse N1, the A76's sibling. */
-#include "crypto/neon/nh64.h"
-
 #include "crypto/modes/vhash.h"
+#include "crypto/neon/tables.h"
 #include "crypto/neon/vector.h"
 
 /* Sums of products modulo 2^64, and exact sums of their upper halves, which recover the carries. */
