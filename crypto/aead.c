@@ -26,12 +26,12 @@ const struct aead *aead_find(const char *name)
     return NULL;
 }
 
-int aead_set_key(const struct aead *aead, const struct simd_kernel *kernel, void *state,
+int aead_set_key(const struct aead *aead, const struct simd_kernel *simd, void *state,
                  const uint8_t *key, size_t key_bytes)
 {
     memset(state, 0, aead->state_bytes);
     ((struct aead_state *)state)->aead = aead;
-    return aead->ops->set_key(state, aead, kernel, key, key_bytes);
+    return aead->ops->set_key(state, aead, simd, key, key_bytes);
 }
 
 static const struct aead *aead_of(const void *state)

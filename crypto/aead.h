@@ -50,7 +50,7 @@ const struct aead *aead_at(size_t index);
 const struct aead *aead_find(const char *name);
 
 /* As cipher_set_key, but the size that each is sure to take is its own key_bytes. */
-int aead_set_key(const struct aead *aead, const struct simd_kernel *kernel, void *state,
+int aead_set_key(const struct aead *aead, const struct simd_kernel *simd, void *state,
                  const uint8_t *key, size_t key_bytes);
 
 /* Encrypt sector i under entries[i].nonce, and fill in entries[i].tag.
@@ -70,4 +70,4 @@ int aead_open(const void *state, const struct aead_message *message,
               const struct aead_entry *entry);
 
 /* As cipher_self_test. */
-bool aead_self_test(const struct aead *aead, const struct simd_kernel *kernel, void *state);
+bool aead_self_test(const struct aead *aead, const struct simd_kernel *simd, void *state);

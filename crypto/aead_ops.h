@@ -24,7 +24,7 @@ struct aead_ops {
     size_t min_nonce_bytes, min_tag_bytes;
 
     /* The state is zeroed. */
-    int (*set_key)(void *state, const struct aead *aead, const struct simd_kernel *kernel,
+    int (*set_key)(void *state, const struct aead *aead, const struct simd_kernel *simd,
                    const uint8_t *key, size_t key_bytes);
 
     /* Encrypting writes the tags to results. Decrypting reads the entries' tags, and writes a

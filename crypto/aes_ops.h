@@ -1,4 +1,4 @@
-/* What a kernel supplies for AES-128, AES-192 and AES-256. */
+/* What a SIMD kernel supplies for AES-128, AES-192 and AES-256. */
 #pragma once
 
 #include <stdalign.h>
@@ -9,7 +9,7 @@ struct aes_key {
     alignas(64) uint8_t round_keys[15][16]; /* FIPS 197's key schedule */
     unsigned rounds;
     const struct aes_ops *ops;
-    alignas(64) uint8_t tables[2048]; /* the kernel's own: inverse or bit-sliced round keys */
+    alignas(64) uint8_t tables[2048]; /* the SIMD kernel's own: inverse or bit-sliced round keys */
 };
 
 /* out equals in or does not overlap it. */

@@ -26,12 +26,12 @@ const struct cipher *cipher_find(const char *name)
     return NULL;
 }
 
-int cipher_set_key(const struct cipher *cipher, const struct simd_kernel *kernel, void *state,
+int cipher_set_key(const struct cipher *cipher, const struct simd_kernel *simd, void *state,
                    const uint8_t *key, size_t key_bytes)
 {
     memset(state, 0, cipher->state_bytes);
     ((struct wide_state *)state)->ops = cipher->ops;
-    return cipher->ops->set_key(state, cipher, kernel, key, key_bytes);
+    return cipher->ops->set_key(state, cipher, simd, key, key_bytes);
 }
 
 static const struct wide_ops *ops_of(const void *state)

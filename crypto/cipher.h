@@ -44,7 +44,7 @@ const struct cipher *cipher_find(const char *name);
 /* Expand a key into state: cipher->state_bytes of the caller's, aligned to
  * CIPHER_STATE_ALIGNMENT, which the caller wipes. Returns 0, or -EINVAL for a key of a size that
  * the cipher lacks; all take CIPHER_KEY_BYTES. */
-int cipher_set_key(const struct cipher *cipher, const struct simd_kernel *kernel, void *state,
+int cipher_set_key(const struct cipher *cipher, const struct simd_kernel *simd, void *state,
                    const uint8_t *key, size_t key_bytes);
 
 /* Thread-safe. Any alignment; out equals in or does not overlap it. */
@@ -60,6 +60,6 @@ int cipher_encrypt(const void *state, uint8_t *out, const uint8_t *in, size_t by
 int cipher_decrypt(const void *state, uint8_t *out, const uint8_t *in, size_t bytes,
                    const uint8_t *tweak, size_t tweak_bytes);
 
-/* Check the cipher on this kernel against known answers, through the sector calls. state is
+/* Check the cipher on this SIMD kernel against known answers, through the sector calls. state is
  * scratch space, as for cipher_set_key. */
-bool cipher_self_test(const struct cipher *cipher, const struct simd_kernel *kernel, void *state);
+bool cipher_self_test(const struct cipher *cipher, const struct simd_kernel *simd, void *state);

@@ -1,4 +1,4 @@
-/* What a kernel supplies to HBSH, the construction behind Adiantum and HPolyC.
+/* What a SIMD kernel supplies to HBSH, the construction behind Adiantum and HPolyC.
  *
  * Every call works on a batch of equally long messages, so that the serial steps of one message
  * can run beside those of the others. */
@@ -29,13 +29,13 @@ struct xchacha_key {
 
 struct poly1305_key {
     uint8_t r[16];                    /* clamped */
-    alignas(64) uint8_t tables[1024]; /* the kernel's own: powers of r */
+    alignas(64) uint8_t tables[1024]; /* the SIMD kernel's own: powers of r */
 };
 
 struct nhpoly1305_key {
     struct poly1305_key poly1305;
     alignas(64) uint32_t nh[NH_KEY_WORDS];
-    alignas(64) uint8_t tables[4352]; /* the kernel's own: the NH key in its lanes' order */
+    alignas(64) uint8_t tables[4352]; /* the SIMD kernel's own: the NH key in its lanes' order */
 };
 
 /* Digests are little-endian and reduced modulo 2^128. Any member may be null: the portable code

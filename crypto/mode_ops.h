@@ -1,8 +1,10 @@
-/* What a kernel supplies to VCV, TCT1, TCT2, RIV and OTR: their loops over one message.
+/* What a SIMD kernel supplies to VCV, TCT1, TCT2, RIV and OTR: their loops over one message.
  *
- * Any member may be null. The portable code then takes that step, and runs its AES on the kernel's
- * aes_ops, many blocks a call. Data has any alignment, and out equals in or does not overlap it.
- * Counts may be zero. Counters and masks are as secret as keys: no branch may depend on a carry. */
+ * Any member may be null. The portable code then takes that step, and runs its AES on the SIMD
+ * kernel's aes_ops, many blocks a call.
+ *
+ * Data has any alignment, and out equals in or does not overlap it. Counts may be zero. Counters
+ * and masks are as secret as keys: no branch may depend on a carry. */
 #pragma once
 
 #include "crypto/aes_ops.h"

@@ -42,12 +42,12 @@ static uint64_t add_to_checksum(uint64_t checksum, const void *data, size_t byte
     return checksum;
 }
 
-bool cipher_self_test(const struct cipher *cipher, const struct simd_kernel *kernel, void *state)
+bool cipher_self_test(const struct cipher *cipher, const struct simd_kernel *simd, void *state)
 {
     uint8_t text[MAX_BYTES];
     uint64_t checksum = CHECKSUM_START;
     fill(text, sizeof text);
-    if (cipher_set_key(cipher, kernel, state, text, CIPHER_KEY_BYTES) < 0)
+    if (cipher_set_key(cipher, simd, state, text, CIPHER_KEY_BYTES) < 0)
         return false;
 
     for (size_t i = 0; i < ARRAY_COUNT(runs); i++) {
@@ -62,7 +62,7 @@ bool cipher_self_test(const struct cipher *cipher, const struct simd_kernel *ker
     return checksum == cipher->known_answer;
 }
 
-bool aead_self_test(const struct aead *aead, const struct simd_kernel *kernel, void *state)
+bool aead_self_test(const struct aead *aead, const struct simd_kernel *simd, void *state)
 {
     uint8_t text[MAX_BYTES];
     struct aead_entry entries[MAX_SECTORS];
@@ -72,7 +72,7 @@ bool aead_self_test(const struct aead *aead, const struct simd_kernel *kernel, v
     fill(entries, sizeof entries);
     for (size_t i = 0; i < MAX_SECTORS; i++)
         memset(entries[i].nonce + aead->nonce_bytes, 0, AEAD_NONCE_BYTES - aead->nonce_bytes);
-    if (aead_set_key(aead, kernel, state, text, aead->key_bytes) < 0)
+    if (aead_set_key(aead, simd, state, text, aead->key_bytes) < 0)
         return false;
 
     for (size_t i = 0; i < ARRAY_COUNT(runs); i++) {

@@ -11,19 +11,19 @@ static const struct simd_kernel portable = { .name = "portable" };
 
 const struct simd_kernel *simd_kernel_at(size_t index)
 {
-    for (const struct simd_kernel *kernel = simd_kernels; kernel->name; kernel++)
-        if (kernel->usable() && index-- == 0)
-            return kernel;
+    for (const struct simd_kernel *simd = simd_kernels; simd->name; simd++)
+        if (simd->usable() && index-- == 0)
+            return simd;
     return index == 0 ? &portable : NULL;
 }
 
 const struct simd_kernel *simd_kernel_find(const char *name)
 {
-    const struct simd_kernel *kernel;
-    for (size_t i = 0; (kernel = simd_kernel_at(i)); i++)
-        if (strcmp(kernel->name, name) == 0)
+    const struct simd_kernel *simd;
+    for (size_t i = 0; (simd = simd_kernel_at(i)); i++)
+        if (strcmp(simd->name, name) == 0)
             break;
-    return kernel;
+    return simd;
 }
 
 const struct simd_kernel *simd_kernel_best(void)

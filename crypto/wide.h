@@ -41,7 +41,7 @@ struct wide_ops {
     bool any_tweak; /* if not, tweaks have WIDE_TWEAK_BYTES, or 16 and are extended with zeroes */
 
     /* The state is zeroed. Returns 0 or -EINVAL. */
-    int (*set_key)(void *state, const struct cipher *cipher, const struct simd_kernel *kernel,
+    int (*set_key)(void *state, const struct cipher *cipher, const struct simd_kernel *simd,
                    const uint8_t *key, size_t key_bytes);
     void (*crypt)(const void *state, enum direction direction, const struct wide_batch *batch);
 };

@@ -55,14 +55,14 @@ static int fail(const char *message)
     return 1;
 }
 
-static int set_key(const struct simd_kernel *kernel)
+static int set_key(const struct simd_kernel *simd)
 {
     static const uint8_t key[CIPHER_KEY_BYTES] = "a key for the pipeline model";
     const size_t bytes = job.cipher ? job.cipher->state_bytes : job.aead->state_bytes;
     if (posix_memalign(&job.state, CIPHER_STATE_ALIGNMENT, bytes))
         return -1;
-    return job.cipher ? cipher_set_key(job.cipher, kernel, job.state, key, sizeof key)
-                      : aead_set_key(job.aead, kernel, job.state, key, job.aead->key_bytes);
+    return job.cipher ? cipher_set_key(job.cipher, simd, job.state, key, sizeof key)
+                      : aead_set_key(job.aead, simd, job.state, key, job.aead->key_bytes);
 }
 
 int main(int argc, char **argv)
@@ -83,10 +83,10 @@ int main(int argc, char **argv)
     job.aead = aead_find(name);
     if (!job.cipher && !job.aead)
         return fail("no such CIPHER: docs/ciphers.md lists them");
-    const struct simd_kernel *kernel = simd_kernel_find(argc > 4 ? argv[4] : "neon");
-    if (!kernel)
+    const struct simd_kernel *simd = simd_kernel_find(argc > 4 ? argv[4] : "neon");
+    if (!simd)
         return fail("this CPU runs no such KERNEL: the choices are neon-aes, neon and portable");
-    if (set_key(kernel) < 0)
+    if (set_key(simd) < 0)
         return fail("cannot set the key");
 
     memset(job.plaintext, 0x5a, bytes * count);

@@ -17,8 +17,9 @@ enum {
 
 static const char usage[] =
     "usage: cipher-bench [ROUNDS SOURCE:CIPHER:KEY_BYTES:SECTOR_BYTES:SECTORS_PER_CALL...]\n"
-    "SOURCE is a kernel, openssl, or openssl-stream. Prints a JSON line for each round, holding\n"
-    "[encrypt, decrypt] in MB/s for each subject. Without arguments, lists the kernels.\n";
+    "SOURCE is a SIMD kernel, openssl, or openssl-stream. Prints a JSON line for each round,\n"
+    "holding [encrypt, decrypt] in MB/s for each subject. Without arguments, lists the SIMD\n"
+    "kernels.\n";
 
 static struct subject subjects[MAX_SUBJECTS];
 static alignas(4096) uint8_t plaintext[BUFFER_BYTES], ciphertext[BUFFER_BYTES];
@@ -70,18 +71,17 @@ static const char *start_subject(struct subject *subject, char *text)
     static const uint8_t key[64] = "any key will do, if the two halves that XTS takes differ";
     const char *source = strsep(&text, ":");
     subject->cipher = strsep(&text, ":");
-    subject->key_bytes = parse_count(strsep(&text, ":"), sizeof(key));
+    subject->key_bytes = parse_count(strsep(&text, ":"), sizeof key);
     subject->sector_bytes = parse_count(strsep(&text, ":"), MAX_SECTOR_BYTES);
     subject->sectors_per_call = parse_count(text, BUFFER_BYTES);
     if (subject->sector_bytes < MIN_SECTOR_BYTES || !subject->sectors_per_call ||
         BUFFER_BYTES % (subject->sector_bytes * subject->sectors_per_call))
         return "sectors have 512 to 4096 bytes, and a call's bytes must divide 128 KiB";
-    const struct simd_kernel *kernel = simd_kernel_find(source);
+    const struct simd_kernel *simd = simd_kernel_find(source);
     bool stream = strcmp(source, "openssl-stream") == 0;
-    if (!kernel && !stream && strcmp(source, "openssl") != 0)
-        return "this CPU has no such kernel";
-    if (kernel ? !subject_start_ours(subject, kernel, key)
-               : !subject_start_peer(subject, stream, key))
+    if (!simd && !stream && strcmp(source, "openssl") != 0)
+        return "this CPU has no such SIMD kernel";
+    if (simd ? !subject_start_ours(subject, simd, key) : !subject_start_peer(subject, stream, key))
         return "no such cipher with that size of key";
     return NULL;
 }

@@ -38,8 +38,7 @@ static bool call_aead(struct subject *subject, enum direction direction, uint8_t
     return !memchr(intact, false, run.sector_count);
 }
 
-bool subject_start_ours(struct subject *subject, const struct simd_kernel *kernel,
-                        const uint8_t *key)
+bool subject_start_ours(struct subject *subject, const struct simd_kernel *simd, const uint8_t *key)
 {
     const struct cipher *cipher = cipher_find(subject->cipher);
     const struct aead *aead = aead_find(subject->cipher);
@@ -49,6 +48,6 @@ bool subject_start_ours(struct subject *subject, const struct simd_kernel *kerne
         return false;
     subject->state[ENCRYPT] = subject->state[DECRYPT] = state;
     subject->call = cipher ? call_cipher : call_aead;
-    return (cipher ? cipher_set_key(cipher, kernel, state, key, subject->key_bytes)
-                   : aead_set_key(aead, kernel, state, key, subject->key_bytes)) == 0;
+    return (cipher ? cipher_set_key(cipher, simd, state, key, subject->key_bytes)
+                   : aead_set_key(aead, simd, state, key, subject->key_bytes)) == 0;
 }

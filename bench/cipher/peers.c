@@ -21,7 +21,7 @@ static bool crypt_sector(struct subject *subject, enum direction direction, uint
     EVP_CIPHER_CTX *context = subject->state[direction];
     uint8_t iv[EVP_MAX_IV_LENGTH] = { 0 }, *tag = subject->entries[sector].tag;
     int bytes = (int)subject->sector_bytes, done;
-    memcpy(iv, &sector, sizeof(sector));
+    memcpy(iv, &sector, sizeof sector);
     if (!EVP_CipherInit_ex2(context, NULL, NULL, iv, -1, NULL))
         return false;
     if (!(EVP_CIPHER_get_flags(EVP_CIPHER_CTX_get0_cipher(context)) & EVP_CIPH_FLAG_AEAD_CIPHER))

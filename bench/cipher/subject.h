@@ -27,7 +27,7 @@ struct subject {
 
 /* Each sets call and state, which last until the program ends. They return false for a cipher or
  * a size of key that they lack. */
-bool subject_start_ours(struct subject *subject, const struct simd_kernel *kernel,
+bool subject_start_ours(struct subject *subject, const struct simd_kernel *simd,
                         const uint8_t *key);
 
 /* With whole_calls, OpenSSL runs as one endless message, without a nonce or a tag for each sector.

@@ -12,11 +12,11 @@ struct encode_encipher_state {
 
 static const uint8_t padding[16] = { 0x80 };
 
-static int set_key(void *opaque, const struct aead *aead, const struct simd_kernel *kernel,
+static int set_key(void *opaque, const struct aead *aead, const struct simd_kernel *simd,
                    const uint8_t *key, size_t key_bytes)
 {
     struct encode_encipher_state *state = opaque;
-    return cipher_set_key(aead->variant, kernel, state->cipher, key, key_bytes);
+    return cipher_set_key(aead->variant, simd, state->cipher, key, key_bytes);
 }
 
 static int encipher(const void *state, const struct wide_ops *ops, enum direction direction,

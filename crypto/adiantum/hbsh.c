@@ -16,9 +16,9 @@ struct hashes {
     alignas(64) uint8_t of_bulk[HBSH_MAX_BATCH][16];
 };
 
-struct hbsh_ops hbsh_ops_of(const struct simd_kernel *kernel)
+struct hbsh_ops hbsh_ops_of(const struct simd_kernel *simd)
 {
-    struct hbsh_ops ops = kernel->hbsh ? *kernel->hbsh : (struct hbsh_ops){ 0 };
+    struct hbsh_ops ops = simd->hbsh ? *simd->hbsh : (struct hbsh_ops){ 0 };
     if (!ops.poly1305)
         ops.poly1305 = poly1305_portable;
     if (!ops.nhpoly1305)
@@ -37,11 +37,11 @@ static void set_poly1305_key(const struct hbsh_ops *ops, struct poly1305_key *ke
 }
 
 static int set_key(struct hbsh_state *state, bool uses_nh, unsigned rounds,
-                   const struct simd_kernel *kernel, const uint8_t *key, size_t key_bytes)
+                   const struct simd_kernel *simd, const uint8_t *key, size_t key_bytes)
 {
     if (key_bytes != CIPHER_KEY_BYTES)
         return -EINVAL;
-    state->ops = hbsh_ops_of(kernel);
+    state->ops = hbsh_ops_of(simd);
     state->uses_nh = uses_nh;
     xchacha_set_key(&state->stream_key, key, rounds);
 
@@ -52,7 +52,7 @@ static int set_key(struct hbsh_state *state, bool uses_nh, unsigned rounds,
     } keys = { 0 };
     xchacha_xor(&state->stream_key, nonce, (uint8_t *)&keys, (uint8_t *)&keys, sizeof keys);
 
-    aes_set_key(&state->block_key, kernel, keys.block, sizeof keys.block);
+    aes_set_key(&state->block_key, simd, keys.block, sizeof keys.block);
     set_poly1305_key(&state->ops, &state->tweak_key, keys.tweak);
     if (uses_nh) {
         set_poly1305_key(&state->ops, &state->bulk_key.poly1305, keys.bulk);
@@ -183,18 +183,18 @@ static void hbsh_crypt(const void *opaque, enum direction direction, const struc
 }
 
 static int adiantum_set_key(void *state, const struct cipher *cipher,
-                            const struct simd_kernel *kernel, const uint8_t *key, size_t key_bytes)
+                            const struct simd_kernel *simd, const uint8_t *key, size_t key_bytes)
 {
-    return set_key(state, true, cipher->variant, kernel, key, key_bytes);
+    return set_key(state, true, cipher->variant, simd, key, key_bytes);
 }
 
-static int hpolyc_set_key(void *state, const struct cipher *cipher,
-                          const struct simd_kernel *kernel, const uint8_t *key, size_t key_bytes)
+static int hpolyc_set_key(void *state, const struct cipher *cipher, const struct simd_kernel *simd,
+                          const uint8_t *key, size_t key_bytes)
 {
-    return set_key(state, false, cipher->variant, kernel, key, key_bytes);
+    return set_key(state, false, cipher->variant, simd, key, key_bytes);
 }
 
-/* Kernels count XChaCha's blocks in 32 bits. */
+/* SIMD kernels count XChaCha's blocks in 32 bits. */
 #define MAX_BULK_BYTES ((1ULL << 38) - 64)
 
 static const struct wide_ops adiantum = { 16,        false, MAX_BULK_BYTES, true, adiantum_set_key,

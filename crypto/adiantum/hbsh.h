@@ -7,7 +7,7 @@
 
 struct hbsh_state {
     struct wide_state wide;
-    struct hbsh_ops ops; /* the kernel's, with the portable code in its gaps */
+    struct hbsh_ops ops; /* the SIMD kernel's, with the portable code in its gaps */
     bool uses_nh;        /* Adiantum, not HPolyC */
     struct xchacha_key stream_key;
     struct aes_key block_key;
@@ -15,7 +15,7 @@ struct hbsh_state {
     struct nhpoly1305_key bulk_key; /* Adiantum's K_L and K_N */
 };
 
-/* A kernel's table, with the portable code wherever a required step is missing. */
-struct hbsh_ops hbsh_ops_of(const struct simd_kernel *kernel);
+/* A SIMD kernel's table, with the portable code wherever a required step is missing. */
+struct hbsh_ops hbsh_ops_of(const struct simd_kernel *simd);
 
 extern const struct cipher cipher_adiantum;

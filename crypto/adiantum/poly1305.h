@@ -11,7 +11,7 @@ struct poly1305 {
     size_t pending_bytes;
 };
 
-/* Clamps r. The tables are the kernel's to fill. */
+/* Clamps r. The tables are the SIMD kernel's to fill. */
 void poly1305_set_key(struct poly1305_key *key, const uint8_t r[16]);
 
 void poly1305_start(struct poly1305 *hash, const struct poly1305_key *key);

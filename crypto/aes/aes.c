@@ -175,7 +175,7 @@ static uint32_t substitute_word(uint32_t word)
 }
 
 /* FIPS 197, section 5.2, on little-endian words. */
-void aes_set_key(struct aes_key *key, const struct simd_kernel *kernel, const uint8_t *bytes,
+void aes_set_key(struct aes_key *key, const struct simd_kernel *simd, const uint8_t *bytes,
                  size_t key_bytes)
 {
     uint8_t *schedule = (uint8_t *)key->round_keys;
@@ -195,7 +195,7 @@ void aes_set_key(struct aes_key *key, const struct simd_kernel *kernel, const ui
         store_le32(schedule + at, word ^ load_le32(schedule + at - key_bytes));
     }
 
-    key->ops = kernel->aes ? kernel->aes : &aes_ops_portable;
+    key->ops = simd->aes ? simd->aes : &aes_ops_portable;
     if (key->ops->prepare)
         key->ops->prepare(key);
 }

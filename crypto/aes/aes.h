@@ -1,11 +1,11 @@
-/* AES (FIPS 197) on a kernel's instructions, or else bit-sliced. Constant-time either way. */
+/* AES (FIPS 197) on a SIMD kernel's instructions, or else bit-sliced. Constant-time either way. */
 #pragma once
 
 #include "crypto/aes_ops.h"
 #include "crypto/cipher.h"
 
 /* key_bytes is 16, 24 or 32. */
-void aes_set_key(struct aes_key *key, const struct simd_kernel *kernel, const uint8_t *bytes,
+void aes_set_key(struct aes_key *key, const struct simd_kernel *simd, const uint8_t *bytes,
                  size_t key_bytes);
 
 static inline void aes_encrypt(const struct aes_key *key, void *out, const void *in,

@@ -1,6 +1,6 @@
 #include "crypto/modes/lrw.h"
 
-const uint8_t *lrw_set_key(struct lrw_key *key, size_t stages, const struct simd_kernel *kernel,
+const uint8_t *lrw_set_key(struct lrw_key *key, size_t stages, const struct simd_kernel *simd,
                            const struct mode_ops *ops, const uint8_t *bytes, size_t aes_key_bytes)
 {
     memset(key, 0, sizeof *key);
@@ -8,7 +8,7 @@ const uint8_t *lrw_set_key(struct lrw_key *key, size_t stages, const struct simd
     key->ops = ops;
     for (size_t stage = 0; stage < stages; stage++, bytes += aes_key_bytes + 16) {
         uint8_t(*powers)[16] = key->powers[stage];
-        aes_set_key(&key->aes[stage], kernel, bytes, aes_key_bytes);
+        aes_set_key(&key->aes[stage], simd, bytes, aes_key_bytes);
         memcpy(powers[0], bytes + aes_key_bytes, 16);
         for (size_t i = 1; i < LRW_MAX_TWEAK_BLOCKS; i++)
             ops->polyhash(powers, powers[i - 1], 1, powers[i]);

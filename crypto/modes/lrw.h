@@ -23,7 +23,7 @@ struct lrw_masks {
 };
 
 /* Each stage takes an AES key and 16 bytes of hash key. Keeps ops. Returns the next unused byte. */
-const uint8_t *lrw_set_key(struct lrw_key *key, size_t stages, const struct simd_kernel *kernel,
+const uint8_t *lrw_set_key(struct lrw_key *key, size_t stages, const struct simd_kernel *simd,
                            const struct mode_ops *ops, const uint8_t *bytes, size_t aes_key_bytes);
 
 /* Hash the tweak's blocks from number `first` on. PolyHash is linear, so tweaks that share blocks

@@ -122,9 +122,9 @@ static void otr_decrypt_portable(const struct aes_key *key, struct otr_progress 
 
 #define FILL_GAP(member) ops.member = ops.member ? ops.member : member##_portable
 
-struct mode_ops mode_ops_of(const struct simd_kernel *kernel)
+struct mode_ops mode_ops_of(const struct simd_kernel *simd)
 {
-    struct mode_ops ops = kernel->modes ? *kernel->modes : (struct mode_ops){ 0 };
+    struct mode_ops ops = simd->modes ? *simd->modes : (struct mode_ops){ 0 };
     FILL_GAP(ctr_add);
     FILL_GAP(ctr_masked);
     FILL_GAP(nh64);

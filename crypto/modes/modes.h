@@ -4,8 +4,8 @@
 #include "crypto/mode_ops.h"
 #include "crypto/simd_kernel.h"
 
-/* A kernel's table, with the portable code wherever a required step is missing. */
-struct mode_ops mode_ops_of(const struct simd_kernel *kernel);
+/* A SIMD kernel's table, with the portable code wherever a required step is missing. */
+struct mode_ops mode_ops_of(const struct simd_kernel *simd);
 
 /* As ops->ctr_add and ops->ctr_masked, for any number of bytes. */
 void ctr_add_bytes(const struct mode_ops *ops, const struct aes_key *key, struct u128 counter,

@@ -191,15 +191,15 @@ static int otr_crypt(const void *opaque, enum direction direction, const struct 
     return 0;
 }
 
-static int set_key(void *opaque, const struct aead *aead, const struct simd_kernel *kernel,
+static int set_key(void *opaque, const struct aead *aead, const struct simd_kernel *simd,
                    const uint8_t *key, size_t key_bytes)
 {
     struct otr_state *state = opaque;
     if (key_bytes != 16 && key_bytes != 24 && key_bytes != 32)
         return -EINVAL;
-    state->ops = mode_ops_of(kernel);
+    state->ops = mode_ops_of(simd);
     state->serial = aead == &aead_otr_serial;
-    aes_set_key(&state->aes, kernel, key, key_bytes);
+    aes_set_key(&state->aes, simd, key, key_bytes);
     state->gamma = encipher(state, (struct u128){ 0 });
     return 0;
 }

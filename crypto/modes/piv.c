@@ -5,17 +5,17 @@
 #include <errno.h>
 
 int piv_start(struct piv_state *state, const struct piv_parts *parts,
-              const struct simd_kernel *kernel, const uint8_t *key, size_t key_bytes,
+              const struct simd_kernel *simd, const uint8_t *key, size_t key_bytes,
               uint8_t identifier, uint8_t *subkeys, size_t subkey_bytes)
 {
     if (key_bytes != 16 && key_bytes != 32)
         return -EINVAL;
     state->parts = parts;
-    state->ops = mode_ops_of(kernel);
+    state->ops = mode_ops_of(simd);
 
     struct aes_key master;
     struct u128 counter = { .high = (uint64_t)identifier << 56 };
-    aes_set_key(&master, kernel, key, key_bytes);
+    aes_set_key(&master, simd, key, key_bytes);
     memset(subkeys, 0, subkey_bytes);
     ctr_add_bytes(&state->ops, &master, counter, subkeys, subkeys, subkey_bytes);
     explicit_bzero(&master, sizeof master);

@@ -45,7 +45,7 @@ struct piv_parts {
 /* Begin a state, and fill subkeys with AES-CTR under the key, from the counter identifier || 0.
  * Returns 0, or -EINVAL unless the key has 16 or 32 bytes. */
 int piv_start(struct piv_state *state, const struct piv_parts *parts,
-              const struct simd_kernel *kernel, const uint8_t *key, size_t key_bytes,
+              const struct simd_kernel *simd, const uint8_t *key, size_t key_bytes,
               uint8_t identifier, uint8_t *subkeys, size_t subkey_bytes);
 
 /* wide_ops.crypt */

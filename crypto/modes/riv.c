@@ -29,21 +29,21 @@ static const uint8_t *take_words(uint64_t *words, size_t bytes, const uint8_t *f
     return from + bytes;
 }
 
-static int set_key(void *opaque, const struct aead *aead, const struct simd_kernel *kernel,
+static int set_key(void *opaque, const struct aead *aead, const struct simd_kernel *simd,
                    const uint8_t *key, size_t key_bytes)
 {
     struct riv_state *state = opaque;
     struct clhash_key *hash = &state->hash_key;
     if (key_bytes != aead->key_bytes)
         return -EINVAL;
-    state->ops = mode_ops_of(kernel);
+    state->ops = mode_ops_of(simd);
 
     uint8_t subkeys[71 * 16] = { 0 };
-    aes_set_key(&state->aes, kernel, key, KEY_BYTES);
+    aes_set_key(&state->aes, simd, key, KEY_BYTES);
     state->ops.ctr_masked(&(struct masked_counter){ .keys = { &state->aes } }, subkeys, subkeys,
                           sizeof subkeys / 16);
 
-    aes_set_key(&state->aes, kernel, subkeys, KEY_BYTES);
+    aes_set_key(&state->aes, simd, subkeys, KEY_BYTES);
     const uint8_t *next = take_words(hash->clnh, sizeof hash->clnh, subkeys + KEY_BYTES);
     next = take_words((uint64_t *)hash->polynomial, sizeof hash->polynomial, next);
     next = take_words((uint64_t *)hash->final, sizeof hash->final, next);

@@ -126,7 +126,7 @@ static void variable(const void *opaque, const uint8_t *iv, uint8_t *out, const 
     lrw_tctr(&state->stream_key, iv, state->width, out, in, bytes);
 }
 
-static int set_key(void *opaque, const struct cipher *cipher, const struct simd_kernel *kernel,
+static int set_key(void *opaque, const struct cipher *cipher, const struct simd_kernel *simd,
                    const uint8_t *key, size_t key_bytes)
 {
     static const struct piv_parts parts[] = {
@@ -137,13 +137,13 @@ static int set_key(void *opaque, const struct cipher *cipher, const struct simd_
     const struct mode_ops *ops = &state->piv.ops;
     size_t width = state->width = cipher->variant;
     uint8_t subkeys[2 * LRW_MAX_KEY_BYTES + sizeof state->nh_key];
-    int result = piv_start(&state->piv, &parts[width], kernel, key, key_bytes, width, subkeys,
-                           sizeof subkeys);
+    int result =
+        piv_start(&state->piv, &parts[width], simd, key, key_bytes, width, subkeys, sizeof subkeys);
     if (result < 0)
         return result;
 
-    const uint8_t *next = lrw_set_key(&state->fixed_key, width, kernel, ops, subkeys, key_bytes);
-    next = lrw_set_key(&state->stream_key, width, kernel, ops, next, key_bytes);
+    const uint8_t *next = lrw_set_key(&state->fixed_key, width, simd, ops, subkeys, key_bytes);
+    next = lrw_set_key(&state->stream_key, width, simd, ops, next, key_bytes);
     for (size_t i = 0; i < NH_KEY_WORDS_MAX; i++)
         state->nh_key[i] = load_le64(next + 8 * i);
     explicit_bzero(subkeys, sizeof subkeys);

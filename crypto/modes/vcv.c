@@ -107,19 +107,19 @@ static bool variable_and_hash(const void *opaque, const uint8_t *iv,
     return true;
 }
 
-static int set_key(void *opaque, const struct cipher *cipher, const struct simd_kernel *kernel,
+static int set_key(void *opaque, const struct cipher *cipher, const struct simd_kernel *simd,
                    const uint8_t *key, size_t key_bytes)
 {
     static const struct piv_parts parts = { hash, fixed, variable, variable_and_hash };
     struct vcv_state *state = opaque;
     uint8_t subkeys[3 * 32];
-    int result = piv_start(&state->piv, &parts, kernel, key, key_bytes, cipher->variant, subkeys,
+    int result = piv_start(&state->piv, &parts, simd, key, key_bytes, cipher->variant, subkeys,
                            sizeof subkeys);
     if (result < 0)
         return result;
-    aes_set_key(&state->fixed_key, kernel, subkeys, key_bytes);
-    aes_set_key(&state->stream_key, kernel, subkeys + key_bytes, key_bytes);
-    vhash_set_key(&state->hash_key, kernel, subkeys + 2 * key_bytes, key_bytes);
+    aes_set_key(&state->fixed_key, simd, subkeys, key_bytes);
+    aes_set_key(&state->stream_key, simd, subkeys + key_bytes, key_bytes);
+    vhash_set_key(&state->hash_key, simd, subkeys + 2 * key_bytes, key_bytes);
     explicit_bzero(subkeys, sizeof subkeys);
     return 0;
 }

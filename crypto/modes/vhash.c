@@ -32,12 +32,12 @@ static void derive(const struct aes_key *aes, uint8_t index, uint64_t *words, si
     }
 }
 
-void vhash_set_key(struct vhash_key *key, const struct simd_kernel *kernel, const uint8_t *bytes,
+void vhash_set_key(struct vhash_key *key, const struct simd_kernel *simd, const uint8_t *bytes,
                    size_t key_bytes)
 {
     struct aes_key aes;
     uint64_t words[2 * CANDIDATES];
-    aes_set_key(&aes, kernel, bytes, key_bytes);
+    aes_set_key(&aes, simd, bytes, key_bytes);
     memset(key, 0, sizeof *key);
     derive(&aes, 0x80, key->nh, ARRAY_COUNT(key->nh));
 

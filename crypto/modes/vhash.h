@@ -5,7 +5,7 @@
 #include "crypto/simd_kernel.h"
 
 /* VMAC's key derivation, from an AES key of 16, 24 or 32 bytes. */
-void vhash_set_key(struct vhash_key *key, const struct simd_kernel *kernel, const uint8_t *bytes,
+void vhash_set_key(struct vhash_key *key, const struct simd_kernel *simd, const uint8_t *bytes,
                    size_t key_bytes);
 
 /* The value of both sums before the first block. */

@@ -19,7 +19,7 @@ else
 endif
 
 foreach name, part : {
-    'arm-kernels': [files('kernels.c'), []],
+    'arm-simd': [files('simd_kernels.c'), []],
     'neon': [neon_sources, neon_args],
     'armv8': [armv8_sources, armv8_args],
 }

@@ -1,5 +1,5 @@
-/* The operation tables that the ARM kernels are made of, and the parts that they take
- * from other files. */
+/* The operation tables that the NEON kernels are made of, and the parts that they take from other
+ * files. */
 #pragma once
 
 #include "crypto/aes_ops.h"

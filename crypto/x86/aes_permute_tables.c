@@ -12,7 +12,7 @@
 
 #include <stdbool.h>
 
-_Static_assert(sizeof(struct permute_tables) <= sizeof(((struct aes_key *)0)->tables),
+_Static_assert(sizeof(struct permute_tables) <= sizeof((struct aes_key *)0)->tables,
                "the tables fit");
 
 enum {

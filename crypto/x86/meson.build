@@ -30,5 +30,5 @@ foreach row : x86_builds
         include_directories: root_include)
 endforeach
 
-simd_libs += static_library('x86-kernels', files('kernels.c', 'aes_permute_tables.c'),
+simd_libs += static_library('x86-simd', files('simd_kernels.c', 'aes_permute_tables.c'),
                             c_args: crypto_args, include_directories: root_include)

@@ -12,7 +12,7 @@ enum {
 
 typedef vec vector_key[PASSES];
 
-_Static_assert(CHUNK_VECTORS * sizeof(vector_key) <= sizeof(((struct nhpoly1305_key *)0)->tables),
+_Static_assert(CHUNK_VECTORS * sizeof(vector_key) <= sizeof((struct nhpoly1305_key *)0)->tables,
                "the shuffled key fits");
 
 INLINE vec pair_factors(vec units)

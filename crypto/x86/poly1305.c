@@ -47,7 +47,7 @@ struct powers {
     struct number closing;
 };
 
-_Static_assert(sizeof(struct powers) <= sizeof(((struct poly1305_key *)0)->tables), "powers fit");
+_Static_assert(sizeof(struct powers) <= sizeof((struct poly1305_key *)0)->tables, "powers fit");
 
 INLINE uint64_t limb_of(struct poly_sum h, unsigned index)
 {
@@ -221,7 +221,7 @@ NOINLINE void hash_messages(const struct poly1305_key *key, const uint8_t (*pref
     size_t vector_bytes = groups >= MIN_GROUPS ? groups * GROUP_BYTES : 0;
     for (size_t i = 0; i < messages->count; i++) {
         struct poly_sum h = { 0 };
-        hash_blocks(key, &h, prefixes[i], sizeof(prefixes[i]));
+        hash_blocks(key, &h, prefixes[i], sizeof prefixes[i]);
         if (messages->bytes) {
             const uint8_t *in = messages->in + i * messages->stride_bytes;
             if (vector_bytes)

@@ -1,4 +1,4 @@
-/* What the builds of this folder's files export to each other and to the table of kernels. The
+/* What the builds of this folder's files export to each other and to the table of SIMD kernels. The
  * headers of the tables give the contracts. */
 #pragma once
 

@@ -60,13 +60,13 @@ INLINE void lane_store(void *to, __m128i lane)
 INLINE vec vec_load(const void *from)
 {
     vec v;
-    memcpy(&v, from, sizeof(v));
+    memcpy(&v, from, sizeof v);
     return v;
 }
 
 INLINE void vec_store(void *to, vec v)
 {
-    memcpy(to, &v, sizeof(v));
+    memcpy(to, &v, sizeof v);
 }
 
 INLINE vec vec_zero(void)

@@ -1,4 +1,4 @@
-"""The ARM kernels' modelled speed. The model counts and replays instructions; nothing is timed."""
+"""The NEON kernels' modelled speed. The model counts and replays instructions; nothing is timed."""
 
 import fcntl
 import re

@@ -1,5 +1,5 @@
-/* A request is a line: the kernel, the operation, whether to work in place, a gap, and arguments in
- * hexadecimal. The reply is a line: the status and the results.
+/* A request is a line: the SIMD kernel, the operation, whether to work in place, a gap, and
+ * arguments in hexadecimal. The reply is a line: the status and the results.
  *
  * Every buffer ends `gap` bytes before an unmapped page. That sets its alignment and, with no gap,
  * makes reading past its end a crash. Writing outside any buffer is fatal at every gap. */
@@ -111,9 +111,9 @@ static const char *next_field(char **line)
 
 static void serve(char *line)
 {
-    struct request request = { .kernel = simd_kernel_find(next_field(&line)) };
-    if (!request.kernel)
-        errx(1, "this CPU has no such kernel");
+    struct request request = { .simd = simd_kernel_find(next_field(&line)) };
+    if (!request.simd)
+        errx(1, "this CPU has no such SIMD kernel");
     const struct operation *operation = find_operation(next_field(&line));
     in_place = *next_field(&line) == '1';
     gap_bytes = strtoul(next_field(&line), NULL, 10);
@@ -131,7 +131,7 @@ static void serve(char *line)
     putchar('\n');
 }
 
-/* The greeting: a line of kernels, and a line of ciphers with their names in a header. */
+/* The greeting: a line of SIMD kernels, and a line of ciphers with their names in a header. */
 static void list_tables(void)
 {
     for (size_t i = 0; simd_kernel_at(i); i++)

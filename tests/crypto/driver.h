@@ -9,7 +9,7 @@ struct buffer {
 };
 
 struct request {
-    const struct simd_kernel *kernel;
+    const struct simd_kernel *simd;
     struct buffer arguments[8]; /* numbers are little-endian */
 };
 

@@ -50,8 +50,8 @@ static int set_key(const struct request *request, void **keyed)
     if (!cipher && !aead)
         errx(1, "no cipher is called %s", name_of(request));
     *keyed = state_of_size(cipher ? cipher->state_bytes : aead->state_bytes);
-    return cipher ? cipher_set_key(cipher, request->kernel, *keyed, key.data, key.bytes)
-                  : aead_set_key(aead, request->kernel, *keyed, key.data, key.bytes);
+    return cipher ? cipher_set_key(cipher, request->simd, *keyed, key.data, key.bytes)
+                  : aead_set_key(aead, request->simd, *keyed, key.data, key.bytes);
 }
 
 static const void *keyed_state(const struct request *request)
@@ -74,8 +74,8 @@ static int self_test(const struct request *request)
     const struct cipher *cipher = cipher_find(name_of(request));
     const struct aead *aead = find_aead(request);
     store_le64(result(8), cipher ? cipher->known_answer : aead->known_answer);
-    bool passed = cipher ? cipher_self_test(cipher, request->kernel, state)
-                         : aead_self_test(aead, request->kernel, state);
+    bool passed = cipher ? cipher_self_test(cipher, request->simd, state)
+                         : aead_self_test(aead, request->simd, state);
     return passed ? 0 : -EIO;
 }
 

@@ -22,7 +22,7 @@ static int run_aes(const struct request *request)
 {
     const struct buffer *a = request->arguments;
     struct aes_key key;
-    aes_set_key(&key, request->kernel, a[0].data, a[0].bytes);
+    aes_set_key(&key, request->simd, a[0].data, a[0].bytes);
     aes_crypt(&key, number(a[1]), result_for(a[2]), a[2].data, a[2].bytes / 16);
     return 0;
 }
@@ -34,7 +34,7 @@ static int run_xchacha(const struct request *request)
     struct xchacha_key key;
     struct spans messages = spans_of(a[3], result_for(a[3]), a[2].bytes / 16);
     xchacha_set_key(&key, a[0].data, number(a[1]));
-    hbsh_ops_of(request->kernel).xchacha_xor(&key, (const uint8_t(*)[16])a[2].data, &messages);
+    hbsh_ops_of(request->simd).xchacha_xor(&key, (const uint8_t(*)[16])a[2].data, &messages);
     return 0;
 }
 
@@ -59,7 +59,7 @@ static void set_poly1305_key(const struct hbsh_ops *ops, struct poly1305_key *ke
 static int run_poly1305(const struct request *request)
 {
     const struct buffer *a = request->arguments;
-    struct hbsh_ops ops = hbsh_ops_of(request->kernel);
+    struct hbsh_ops ops = hbsh_ops_of(request->simd);
     struct poly1305_key key;
     struct spans messages = spans_of(a[2], NULL, a[1].bytes / 48);
     set_poly1305_key(&ops, &key, a[0]);
@@ -72,7 +72,7 @@ static int run_poly1305(const struct request *request)
 static int run_nhpoly1305(const struct request *request)
 {
     const struct buffer *a = request->arguments;
-    struct hbsh_ops ops = hbsh_ops_of(request->kernel);
+    struct hbsh_ops ops = hbsh_ops_of(request->simd);
     struct nhpoly1305_key key;
     struct spans messages = spans_of(a[3], NULL, number(a[2]));
     set_poly1305_key(&ops, &key.poly1305, a[0]);
@@ -97,9 +97,9 @@ static void send_vhash(const struct mode_ops *ops, const struct vhash_key *key, 
 static int run_vhash(const struct request *request)
 {
     const struct buffer *a = request->arguments;
-    struct mode_ops ops = mode_ops_of(request->kernel);
+    struct mode_ops ops = mode_ops_of(request->simd);
     struct vhash_key key;
-    vhash_set_key(&key, request->kernel, a[0].data, a[0].bytes);
+    vhash_set_key(&key, request->simd, a[0].data, a[0].bytes);
     send_vhash(&ops, &key, (struct u128[]){ VHASH_START, VHASH_START }, false, a[1]);
     return 0;
 }
@@ -108,10 +108,10 @@ static int run_vhash(const struct request *request)
 static int run_vhash_finish(const struct request *request)
 {
     const struct buffer *a = request->arguments;
-    struct mode_ops ops = mode_ops_of(request->kernel);
+    struct mode_ops ops = mode_ops_of(request->simd);
     struct vhash_key key;
     struct u128 sum = load_le128(a[1].data);
-    vhash_set_key(&key, request->kernel, a[0].data, a[0].bytes);
+    vhash_set_key(&key, request->simd, a[0].data, a[0].bytes);
     send_vhash(&ops, &key, (struct u128[]){ sum, sum }, true, (struct buffer){ a[1].data, 0 });
     return 0;
 }
@@ -120,9 +120,9 @@ static int run_vhash_finish(const struct request *request)
 static int run_ctr_add(const struct request *request)
 {
     const struct buffer *a = request->arguments;
-    struct mode_ops ops = mode_ops_of(request->kernel);
+    struct mode_ops ops = mode_ops_of(request->simd);
     struct aes_key key;
-    aes_set_key(&key, request->kernel, a[0].data, a[0].bytes);
+    aes_set_key(&key, request->simd, a[0].data, a[0].bytes);
     ctr_add_bytes(&ops, &key, load_be128(a[1].data), result_for(a[2]), a[2].data, a[2].bytes);
     return 0;
 }
@@ -131,14 +131,14 @@ static int run_ctr_add(const struct request *request)
 static int run_ctr_add_vhash(const struct request *request)
 {
     const struct buffer *a = request->arguments;
-    struct mode_ops ops = mode_ops_of(request->kernel);
+    struct mode_ops ops = mode_ops_of(request->simd);
     struct aes_key key;
     struct vhash_key hash_key;
     struct u128 counter = load_be128(a[1].data), sums[2] = { VHASH_START, VHASH_START };
     size_t count = a[2].bytes / VHASH_BLOCK_BYTES;
     uint8_t *out = result_for(a[2]);
-    aes_set_key(&key, request->kernel, a[0].data, a[0].bytes);
-    vhash_set_key(&hash_key, request->kernel, a[0].data, a[0].bytes);
+    aes_set_key(&key, request->simd, a[0].data, a[0].bytes);
+    vhash_set_key(&hash_key, request->simd, a[0].data, a[0].bytes);
     if (ops.ctr_add_vhash) {
         ops.ctr_add_vhash(&key, counter, &hash_key, out, a[2].data, count, sums);
     } else {
@@ -158,7 +158,7 @@ static int run_nh64(const struct request *request)
     size_t passes = number(a[1]);
     for (size_t i = 0; i < a[0].bytes / 8; i++)
         key[i] = load_le64(a[0].data + 8 * i);
-    mode_ops_of(request->kernel).nh64(key, passes, a[2].data, a[2].bytes / 16, sums);
+    mode_ops_of(request->simd).nh64(key, passes, a[2].data, a[2].bytes / 16, sums);
     uint8_t *out = result(16 * passes);
     for (size_t pass = 0; pass < passes; pass++)
         store_le128(out + 16 * pass, sums[pass]);
@@ -173,11 +173,11 @@ static int run_lrw2(const struct request *request)
     struct lrw_key key;
     struct lrw_masks masks = { 0 };
     uint8_t subkeys[LRW_MAX_KEY_BYTES];
-    int status = piv_start(&piv, NULL, request->kernel, a[0].data, a[0].bytes, LRW2_IDENTIFIER,
+    int status = piv_start(&piv, NULL, request->simd, a[0].data, a[0].bytes, LRW2_IDENTIFIER,
                            subkeys, sizeof subkeys);
     if (status < 0)
         return status;
-    lrw_set_key(&key, 2, request->kernel, &piv.ops, subkeys, a[0].bytes);
+    lrw_set_key(&key, 2, request->simd, &piv.ops, subkeys, a[0].bytes);
     lrw_add_tweak(&key, &masks, 0, a[2].data, a[2].bytes / 16);
     lrw_crypt(&key, number(a[1]), &masks, memcpy(result(16), a[3].data, 16), 1);
     return 0;

@@ -1,4 +1,4 @@
-"""The CPUs that the kernels are tested on, and the driver that runs on each."""
+"""The CPUs that the SIMD kernels are tested on, and the driver that runs on each."""
 
 import fcntl
 import functools
@@ -39,7 +39,7 @@ class Machine:
     name: str
     architecture: str = ""
     emulator: tuple = ()
-    offered: tuple = ()  # the kernels that it must offer, fastest first
+    offered: tuple = ()  # the SIMD kernels that it must offer, fastest first
     tested: tuple = ()  # those that no earlier machine runs from the same build
 
     def program(self, name):
@@ -79,7 +79,7 @@ class Driver:
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
         self.offered = tuple(self.process.stdout.readline().split())
         self.luks_names = dict(word.split("=") for word in self.process.stdout.readline().split())
-        self.kernels = machine.tested or self.offered
+        self.simd_kernels = machine.tested or self.offered
         assert self.offered, "the driver did not start"
 
     def __enter__(self):
@@ -89,21 +89,21 @@ class Driver:
         self.process.communicate(timeout=60)
         assert self.process.returncode == 0
 
-    def call(self, kernel, operation, *arguments, in_place=False, gap=0):
+    def call(self, simd, operation, *arguments, in_place=False, gap=0):
         """Returns the status, then the results."""
-        fields = [kernel, operation, str(int(in_place)), str(gap), *map(encode, arguments)]
+        fields = [simd, operation, str(int(in_place)), str(gap), *map(encode, arguments)]
         print(",".join(fields), file=self.process.stdin, flush=True)
         reply = self.process.stdout.readline()
-        assert reply.endswith("\n"), f"{operation} ended the driver on {kernel}, with gap {gap}"
+        assert reply.endswith("\n"), f"{operation} ended the driver on {simd}, with gap {gap}"
         status, *results = reply.strip().split(",")
         return int(status), *map(bytes.fromhex, results)
 
     def expect(self, results, operation, *arguments, status=0, **placement):
-        """Every kernel must give these results: one, a tuple, or None for any."""
-        for kernel in self.kernels:
-            got, *given = self.call(kernel, operation, *arguments, **placement)
+        """Every SIMD kernel must give these results: one, a tuple, or None for any."""
+        for simd in self.simd_kernels:
+            got, *given = self.call(simd, operation, *arguments, **placement)
             shapes = [f"{len(a)} bytes" if isinstance(a, bytes) else a for a in arguments]
-            where = f"{operation}{shapes} on {kernel}, {placement}"
+            where = f"{operation}{shapes} on {simd}, {placement}"
             assert got == status, where
             if results is not None:
                 same = given == (list(results) if isinstance(results, tuple) else [results])

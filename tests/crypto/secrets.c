@@ -6,7 +6,7 @@
  *     crypto-secrets step KERNEL    for each SECRET_BYTES of the input, single-steps a copy of
  * itself and prints the number of instructions and a checksum of their addresses (x86-64)
  *
- * The kernel "leaky" is a planted fault, to show that the tool would notice. */
+ * The SIMD kernel "leaky" is a planted fault, to show that the tool would notice. */
 #include "crypto/aead.h"
 #include "crypto/modes/otr.h"
 #include "crypto/wide.h"
@@ -44,10 +44,10 @@ static const struct aead_run runs[] = { { 0, 512, MAX_SECTORS }, { 0, 4096, 1 } 
 /* Short and long, with each kind of last block. Tweaks and headers take turns as well. */
 static const size_t message_sizes[] = { 32, 49, 173, 1104 }, tweak_sizes[] = { 32, 0, 17, 48 };
 
-static void exercise_cipher(const struct cipher *cipher, const struct simd_kernel *kernel)
+static void exercise_cipher(const struct cipher *cipher, const struct simd_kernel *simd)
 {
     uint8_t *text = secrets.text;
-    if (cipher_set_key(cipher, kernel, state, secrets.key, sizeof secrets.key) < 0)
+    if (cipher_set_key(cipher, simd, state, secrets.key, sizeof secrets.key) < 0)
         errx(1, "%s refuses the key", cipher->name);
     for (size_t i = 0; i < ARRAY_COUNT(runs); i++) {
         struct sector_run run = { 0, 1, UINT64_MAX, runs[i].sector_bytes, runs[i].sector_count };
@@ -63,7 +63,7 @@ static void exercise_cipher(const struct cipher *cipher, const struct simd_kerne
 }
 
 /* Each text is opened intact. Then its plaintext is, which is a forgery. */
-static void exercise_aead(const struct aead *aead, const struct simd_kernel *kernel)
+static void exercise_aead(const struct aead *aead, const struct simd_kernel *simd)
 {
     uint8_t text[sizeof secrets.text];
     struct aead_entry entries[MAX_SECTORS];
@@ -71,7 +71,7 @@ static void exercise_aead(const struct aead *aead, const struct simd_kernel *ker
     memcpy(entries, secrets.entries, sizeof entries);
     for (size_t i = 0; i < MAX_SECTORS; i++)
         memset(entries[i].nonce + aead->nonce_bytes, 0, AEAD_NONCE_BYTES - aead->nonce_bytes);
-    if (aead_set_key(aead, kernel, state, secrets.key, aead->key_bytes) < 0)
+    if (aead_set_key(aead, simd, state, secrets.key, aead->key_bytes) < 0)
         errx(1, "%s refuses the key", aead->name);
 
     for (size_t i = 0; i < ARRAY_COUNT(runs); i++) {
@@ -92,27 +92,27 @@ static void exercise_aead(const struct aead *aead, const struct simd_kernel *ker
     }
 }
 
-static void exercise(const char *kernel_name)
+static void exercise(const char *simd_name)
 {
-    if (strcmp(kernel_name, "leaky") == 0) {
+    if (strcmp(simd_name, "leaky") == 0) {
         for (volatile unsigned i = 0; i < secrets.key[0]; i++)
             continue;
         return;
     }
-    const struct simd_kernel *kernel = simd_kernel_find(kernel_name);
-    if (!kernel)
-        errx(1, "this CPU has no kernel called %s", kernel_name);
+    const struct simd_kernel *simd = simd_kernel_find(simd_name);
+    if (!simd)
+        errx(1, "this CPU has no SIMD kernel called %s", simd_name);
 
     /* Ciphers with the same ops differ only in XChaCha's number of rounds. */
     for (size_t i = 0; cipher_at(i); i++)
         if (i == 0 || cipher_at(i)->ops != cipher_at(i - 1)->ops)
-            exercise_cipher(cipher_at(i), kernel);
+            exercise_cipher(cipher_at(i), simd);
     for (size_t i = 0; aead_at(i); i++)
-        exercise_aead(aead_at(i), kernel);
-    exercise_aead(&aead_otr_serial, kernel);
+        exercise_aead(aead_at(i), simd);
+    exercise_aead(&aead_otr_serial, simd);
 }
 
-static void single_step(const char *kernel_name)
+static void single_step(const char *simd_name)
 {
 #ifdef __x86_64__
     pid_t child = fork();
@@ -121,7 +121,7 @@ static void single_step(const char *kernel_name)
     if (child == 0) {
         if (ptrace(PTRACE_TRACEME, 0, NULL, NULL) < 0 || raise(SIGSTOP))
             err(1, "cannot be traced");
-        exercise(kernel_name);
+        exercise(simd_name);
         _exit(0);
     }
 
@@ -140,7 +140,7 @@ static void single_step(const char *kernel_name)
         errx(1, "the traced process failed");
     printf("%" PRIu64 " %" PRIx64 "\n", count, checksum);
 #else
-    errx(1, "cannot single-step %s on this architecture", kernel_name);
+    errx(1, "cannot single-step %s on this architecture", simd_name);
 #endif
 }
 

@@ -1,4 +1,4 @@
-"""The authenticated ciphers on every kernel, against the models and against changes."""
+"""The authenticated ciphers on every SIMD kernel, against the models and against changes."""
 
 import errno
 
@@ -83,9 +83,9 @@ def test_every_changed_byte_is_detected(driver, random, full, name):
     ciphertext, entry = seal_sectors(AEADS[name](key), plaintext, 4096, 9, [nonce])
     arguments = name, key, 4096, 9, entry, ciphertext
     driver.expect((plaintext, b"\1"), "open_sectors", *arguments)
-    for kernel in driver.kernels:
-        _, made, refused = driver.call(kernel, "open_changed", *arguments, step)
-        assert le(refused) == le(made) == len(range(0, 4096, step)) + 32 + 8, kernel
+    for simd in driver.simd_kernels:
+        _, made, refused = driver.call(simd, "open_changed", *arguments, step)
+        assert le(refused) == le(made) == len(range(0, 4096, step)) + 32 + 8, simd
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def watch(command, file, status=0):
         return run(*command, input=None, stdin=source, status=status, timeout=3600)
 
 
-def kernels_under_valgrind():
+def simd_kernels_under_valgrind():
     with Driver(NATIVE, prefix=("valgrind", "-q", "--tool=none")) as driver:
         return driver.offered
 
@@ -43,14 +43,14 @@ def kernels_under_valgrind():
 def test_valgrind_sees_no_use_of_a_secret(secrets):
     command = *VALGRIND, NATIVE.program("secrets"), "run"
     assert "depends on uninitialised" in watch((*command, "leaky"), secrets[0], status=99).err
-    for kernel in kernels_under_valgrind():
-        watch((*command, kernel), secrets[0])
+    for simd in simd_kernels_under_valgrind():
+        watch((*command, simd), secrets[0])
 
 
-def stepped_traces(kernel, files):
+def stepped_traces(simd, files):
     joined = files[0].with_name("joined")
     joined.write_bytes(b"".join(file.read_bytes() for file in files))
-    traces = watch((NATIVE.program("secrets"), "step", kernel), joined).out.splitlines()
+    traces = watch((NATIVE.program("secrets"), "step", simd), joined).out.splitlines()
     assert len(traces) == len(files)
     return set(traces)
 
@@ -58,16 +58,16 @@ def stepped_traces(kernel, files):
 @only_x86
 @pytest.mark.full
 def test_single_stepping_gives_one_trace(native, secrets):
-    """For the fastest kernel, and any other that valgrind cannot run."""
+    """For the fastest SIMD kernel, and any other that valgrind cannot run."""
     assert len(stepped_traces("leaky", secrets[:2])) == 2
-    for kernel in {native.offered[0], *set(native.offered) - set(kernels_under_valgrind())}:
-        assert len(stepped_traces(kernel, secrets[:3])) == 1, kernel
+    for simd in {native.offered[0], *set(native.offered) - set(simd_kernels_under_valgrind())}:
+        assert len(stepped_traces(simd, secrets[:3])) == 1, simd
 
 
-def emulated_trace(machine, kernel, file):
+def emulated_trace(machine, simd, file):
     """How many straight runs of instructions were executed, and a digest of their addresses."""
     log = ("-d", "exec,nochain", "-D", "/dev/stdout", "-seed", "1")
-    command = [*machine.emulator, *log, machine.program("secrets"), "run", kernel]
+    command = [*machine.emulator, *log, machine.program("secrets"), "run", simd]
     count, digest = 0, hashlib.sha256()
     with (
         open(file) as source,
@@ -84,7 +84,7 @@ def emulated_trace(machine, kernel, file):
 @pytest.mark.parametrize("machine", ARM_PARAMETERS)
 def test_arm_runs_the_same_instructions_for_all_secrets(machine, secrets):
     assert len({emulated_trace(machine, "leaky", file) for file in secrets[:2]}) == 2
-    for kernel in machine.tested:
-        traces = {emulated_trace(machine, kernel, file) for file in secrets}
-        assert len(traces) == 1, f"{kernel}: {traces}"
+    for simd in machine.tested:
+        traces = {emulated_trace(machine, simd, file) for file in secrets}
+        assert len(traces) == 1, f"{simd}: {traces}"
         assert traces.pop()[0] > 10_000

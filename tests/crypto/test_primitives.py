@@ -1,4 +1,4 @@
-"""Every kernel's parts against the models, with the inputs that provoke carries."""
+"""Every SIMD kernel's parts against the models, with the inputs that provoke carries."""
 
 from crypto.machines import DECRYPT, ENCRYPT, placement
 from crypto.model import hbsh

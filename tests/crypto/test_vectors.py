@@ -1,4 +1,4 @@
-"""Third-party known answers, on every kernel and on the models."""
+"""Third-party known answers, on every SIMD kernel and on the models."""
 
 import errno
 import json
@@ -65,7 +65,7 @@ def vmac_vectors():
 @cache
 def xchacha_vectors(rounds):
     """The model's streams, once it has met the vectors. Each is a key, a nonce, the stream, and the
-    stream under the nonce as kernels end it."""
+    stream under the nonce as SIMD kernels end it."""
     vectors = []
     for vector in load(f"xchacha{rounds}"):
         key, nonce = fields([vector], "key", "nonce")[0]
@@ -78,7 +78,7 @@ def xchacha_vectors(rounds):
 
 
 def neutral_prefix(key, random):
-    """Three blocks after which Poly1305's sum is zero again: kernels always hash a prefix."""
+    """Three blocks after which Poly1305's sum is zero again: SIMD kernels always hash a prefix."""
     r = le(key) & 0x0FFFFFFC0FFFFFFC0FFFFFFC0FFFFFFF
     while r:
         first, second = (2**128 + random.getrandbits(128) for _ in range(2))
@@ -107,8 +107,8 @@ def test_authenticated_ciphers(driver, random):
 
 def test_vmac(driver):
     for key, message, digest, valid in vmac_vectors():
-        for kernel in driver.kernels:
-            assert (driver.call(kernel, "vhash", key, message) == (0, digest)) == valid, kernel
+        for simd in driver.simd_kernels:
+            assert (driver.call(simd, "vhash", key, message) == (0, digest)) == valid, simd
 
 
 def test_poly1305(driver, random):
@@ -121,7 +121,7 @@ def test_poly1305(driver, random):
 
 
 def test_nh(driver, random):
-    """Kernels hash NH's digest again before they return it."""
+    """SIMD kernels hash NH's digest again before they return it."""
     cases = []
     for key, message, digest in fields(load("nh"), "key", "message", "hash"):
         assert hbsh.nh(key, message) == digest
@@ -135,14 +135,14 @@ def test_nh(driver, random):
 
 @pytest.mark.parametrize("rounds", [8, 12, 20])
 def test_xchacha(driver, rounds):
-    """Kernels fix a nonce's last eight bytes, so they meet these vectors through the model."""
-    for key, nonce, stream, kernels_stream in xchacha_vectors(rounds):
+    """SIMD kernels fix a nonce's last eight bytes, so they meet these vectors through the model."""
+    for key, nonce, stream, simd_stream in xchacha_vectors(rounds):
         zeroes = bytes(len(stream))
         assert driver.call("portable", "xchacha_any_nonce", key, rounds, nonce, zeroes) == (
             0,
             stream,
         )
-        driver.expect(kernels_stream, "xchacha", key, rounds, nonce[:16], zeroes)
+        driver.expect(simd_stream, "xchacha", key, rounds, nonce[:16], zeroes)
 
 
 def test_the_models(full):

@@ -1,4 +1,4 @@
-"""The wide-block ciphers on every kernel, against the models and by their properties."""
+"""The wide-block ciphers on every SIMD kernel, against the models and by their properties."""
 
 import errno
 
@@ -19,7 +19,7 @@ def random_key(random, name):
     return random.randbytes(random.choice([16, 32]) if name in PIV else 32)
 
 
-def test_each_cpu_gets_its_kernels(driver):
+def test_each_cpu_gets_its_simd_kernels(driver):
     assert driver.offered[-1] == "portable"
     assert driver.offered == (driver.machine.offered or driver.offered)
 
@@ -91,14 +91,14 @@ def test_every_sector_count_agrees(driver, random, name):
 
 @pytest.mark.parametrize("name", CIPHERS)
 def test_every_length_round_trips(native, random, full, name):
-    """The fastest kernel encrypts, and the others take turns to decrypt."""
+    """The fastest SIMD kernel encrypts, and the others take turns to decrypt."""
     key, tweak, data = random.randbytes(32), random.randbytes(32), random.randbytes(4096)
     for size in range(shortest(name), 4097):
         if not full and size > 300 and size % 17:
             continue
-        other = native.kernels[size % len(native.kernels)]
+        other = native.simd_kernels[size % len(native.simd_kernels)]
         _, ciphertext = native.call(
-            native.kernels[0], "crypt", name, key, ENCRYPT, tweak, data[:size]
+            native.simd_kernels[0], "crypt", name, key, ENCRYPT, tweak, data[:size]
         )
         assert len(ciphertext) == size and ciphertext != data[:size]
         assert native.call(other, "crypt", name, key, DECRYPT, tweak, ciphertext) == (
@@ -121,12 +121,12 @@ def assert_unrelated(a, b):
 @pytest.mark.parametrize("direction", [ENCRYPT, DECRYPT])
 @pytest.mark.parametrize("name", CIPHERS)
 def test_one_bit_changes_its_whole_sector_and_no_other(native, random, full, name, direction):
-    key, size, kernel = random.randbytes(32), 4096, native.kernels[0]
+    key, size, simd = random.randbytes(32), 4096, native.simd_kernels[0]
     data, tweak = random.randbytes(3 * size), to_le(8, 32)
 
     def crypt(text):
         call = "crypt_sectors", name, key, direction, size, 7, 1, PLAIN64
-        return chunks(native.call(kernel, *call, text)[1], size)
+        return chunks(native.call(simd, *call, text)[1], size)
 
     before = crypt(data)
     for bit in 0, 127, 128, 8 * size - 1, *random.sample(range(8 * size), 2000 if full else 30):
@@ -135,9 +135,9 @@ def test_one_bit_changes_its_whole_sector_and_no_other(native, random, full, nam
         assert_unrelated(after[1], before[1])
 
     call, sector = ("crypt", name, key, direction), data[size : 2 * size]
-    assert native.call(kernel, *call, tweak, sector) == (0, before[1])
+    assert native.call(simd, *call, tweak, sector) == (0, before[1])
     for bit in range(0, 256, 1 if full else 7):
-        assert_unrelated(native.call(kernel, *call, flip(tweak, bit), sector)[1], before[1])
+        assert_unrelated(native.call(simd, *call, flip(tweak, bit), sector)[1], before[1])
 
 
 @pytest.mark.parametrize("name", CIPHERS)

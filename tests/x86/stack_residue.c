@@ -1,5 +1,5 @@
-/* For each kernel and cipher, count the words of the expanded key that the sector calls leave on
- * the stack. */
+/* For each SIMD kernel and cipher, count the words of the expanded key that the sector calls leave
+ * on the stack. */
 #include "crypto/aead.h"
 
 #include <stdio.h>
@@ -41,30 +41,30 @@ static size_t secret_words_on_stack(size_t state_bytes)
     size_t found = 0;
     for (size_t i = 0; i < state_bytes / 4; i++)
         if (states[0][i] != states[1][i] && states[0][i] >> 20)
-            found += memmem(stack, sizeof(stack), &states[0][i], 4) != NULL;
+            found += memmem(stack, sizeof stack, &states[0][i], 4) != NULL;
     return found;
 }
 
-static void check(const struct simd_kernel *kernel)
+static void check(const struct simd_kernel *simd)
 {
     for (int i = 1; i >= 0; i--) {
         uint8_t key[CIPHER_KEY_BYTES];
-        for (size_t at = 0; at < sizeof(key); at++)
+        for (size_t at = 0; at < sizeof key; at++)
             key[at] = (uint8_t)random();
-        memset(states[0], 0, sizeof(states[0]));
-        if (cipher ? cipher_set_key(cipher, kernel, states[0], key, sizeof(key))
-                   : aead_set_key(aead, kernel, states[0], key, aead->key_bytes))
+        memset(states[0], 0, sizeof states[0]);
+        if (cipher ? cipher_set_key(cipher, simd, states[0], key, sizeof key)
+                   : aead_set_key(aead, simd, states[0], key, aead->key_bytes))
             abort();
-        memmove(states[i], states[0], sizeof(states[0]));
+        memmove(states[i], states[0], sizeof states[0]);
     }
     ucontext_t caller, callee;
-    memset(stack, 0, sizeof(stack));
+    memset(stack, 0, sizeof stack);
     getcontext(&callee);
-    callee.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof(stack) };
+    callee.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof stack };
     callee.uc_link = &caller;
     makecontext(&callee, use_key, 0);
     swapcontext(&caller, &callee);
-    printf("%s %s %zu\n", kernel->name, cipher ? cipher->name : aead->name,
+    printf("%s %s %zu\n", simd->name, cipher ? cipher->name : aead->name,
            secret_words_on_stack(cipher ? cipher->state_bytes : aead->state_bytes));
 }
 

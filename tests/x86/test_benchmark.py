@@ -29,14 +29,14 @@ def test_json_and_chart_agree(tmp_path):
         assert f"{result['ratio']:.2f}" + ("" if result["met"] else ", missed") in words
 
 
-def test_an_unknown_kernel_is_answered_with_the_known_ones():
+def test_an_unknown_simd_kernel_is_answered_with_the_known_ones():
     assert "portable" in run(CIPHERS, "--kernel", "mmx", status=2).err
 
 
 @pytest.mark.parametrize(
     ("subject", "cause"),
     [
-        ("mmx:adiantum:32:4096:1", "no such kernel"),
+        ("mmx:adiantum:32:4096:1", "no such SIMD kernel"),
         ("portable:rot13:32:4096:1", "no such cipher"),
         ("openssl:AES-128-GCM:32:4096:1", "size of key"),
         ("portable:adiantum:32:4096:33", "must divide"),

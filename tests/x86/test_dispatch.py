@@ -1,4 +1,4 @@
-"""Each x86 CPU gets the kernels that it can run, and they agree with the portable code."""
+"""Each x86 CPU gets the SIMD kernels that it can run, and they agree with the portable code."""
 
 import platform
 import re
@@ -24,20 +24,20 @@ def build(folder, name):
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("x86"), "compare_kernels")
+    return build(tmp_path_factory.mktemp("x86"), "compare_simd")
 
 
-def kernels_that_passed(output):
+def simd_kernels_that_passed(output):
     assert "finished with 0 failures" in output, output
-    return re.findall(r"kernel (\S+): [1-9]\d* checks", output)
+    return re.findall(r"SIMD kernel (\S+): [1-9]\d* checks", output)
 
 
 def test_this_cpu(program, full):
-    assert "ssse3" in kernels_that_passed(run(program, 200 if full else 5, timeout=600).out)
+    assert "ssse3" in simd_kernels_that_passed(run(program, 200 if full else 5, timeout=600).out)
 
 
 @pytest.mark.parametrize(
-    ("cpu", "kernels"),
+    ("cpu", "simd_kernels"),
     [
         ("qemu64", []),
         ("Conroe", ["ssse3"]),
@@ -46,15 +46,15 @@ def test_this_cpu(program, full):
         ("Haswell,-aes,-pclmulqdq", ["avx2-noaes", "ssse3"]),
     ],
 )
-def test_older_cpus(program, cpu, kernels):
+def test_older_cpus(program, cpu, simd_kernels):
     """QEMU faults on an instruction that the CPU lacks."""
-    assert kernels_that_passed(run("qemu-x86_64", "-cpu", cpu, program, 1).out) == kernels
+    assert simd_kernels_that_passed(run("qemu-x86_64", "-cpu", cpu, program, 1).out) == simd_kernels
 
 
 @pytest.mark.full
 def test_avx512(program, tmp_path):
     console = run_bare(tmp_path, "tigerlake", program, "10", "avx512")
-    assert kernels_that_passed(console) == ["avx512"]
+    assert simd_kernels_that_passed(console) == ["avx512"]
 
 
 def test_no_key_stays_on_the_stack(tmp_path):
@@ -64,10 +64,10 @@ def test_no_key_stays_on_the_stack(tmp_path):
     """
     rows = [line.split() for line in run(build(tmp_path, "stack_residue")).out.splitlines()]
     covered = [
-        (kernel, cipher, int(words))
-        for kernel, cipher, words in rows
-        if kernel in ("avx2", "aesni")
-        or (kernel != "avx512" and cipher.startswith(("adiantum", "hpolyc")))
+        (simd, cipher, int(words))
+        for simd, cipher, words in rows
+        if simd in ("avx2", "aesni")
+        or (simd != "avx512" and cipher.startswith(("adiantum", "hpolyc")))
     ]
     assert covered
     assert [row for row in covered if row[2] > 1] == []  # one word can match by chance

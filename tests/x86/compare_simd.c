@@ -1,5 +1,5 @@
-/* Compare every kernel that this CPU can run with the portable code, on seeded cases. It needs no
- * files, so it runs on a bare emulated machine. Buffers end at an unmapped page. */
+/* Compare every SIMD kernel that this CPU can run with the portable code, on seeded cases. It needs
+ * no files, so it runs on a bare emulated machine. Buffers end at an unmapped page. */
 #include "crypto/aead.h"
 
 #include <stdio.h>
@@ -69,13 +69,12 @@ static size_t message_bytes(void)
     return below(2) ? bytes : bytes / 16 * 16;
 }
 
-static void compare_cipher(const struct cipher *cipher, const struct simd_kernel *kernel)
+static void compare_cipher(const struct cipher *cipher, const struct simd_kernel *simd)
 {
     uint8_t key[CIPHER_KEY_BYTES], tweak[32];
-    fill(key, sizeof(key));
-    size_t key_bytes = below(2) && !cipher_set_key(cipher, kernel, tested, key, 16) ? 16 : 32;
-    if (cipher->state_bytes > STATE_BYTES ||
-        cipher_set_key(cipher, kernel, tested, key, key_bytes) ||
+    fill(key, sizeof key);
+    size_t key_bytes = below(2) && !cipher_set_key(cipher, simd, tested, key, 16) ? 16 : 32;
+    if (cipher->state_bytes > STATE_BYTES || cipher_set_key(cipher, simd, tested, key, key_bytes) ||
         cipher_set_key(cipher, simd_kernel_find("portable"), portable, key, key_bytes))
         abort();
 
@@ -91,38 +90,38 @@ static void compare_cipher(const struct cipher *cipher, const struct simd_kernel
     for (int i = 0; i < 8; i++) {
         bytes = message_bytes();
         in = make_input(bytes), out = out_end - bytes;
-        fill(tweak, sizeof(tweak));
-        check(!cipher_encrypt(portable, expected, in, bytes, tweak, sizeof(tweak)) &&
-                  !cipher_encrypt(tested, out, in, bytes, tweak, sizeof(tweak)) &&
+        fill(tweak, sizeof tweak);
+        check(!cipher_encrypt(portable, expected, in, bytes, tweak, sizeof tweak) &&
+                  !cipher_encrypt(tested, out, in, bytes, tweak, sizeof tweak) &&
                   !memcmp(out, expected, bytes),
               cipher->name, "encrypting", bytes);
-        check(!cipher_decrypt(tested, out, out, bytes, tweak, sizeof(tweak)) &&
+        check(!cipher_decrypt(tested, out, out, bytes, tweak, sizeof tweak) &&
                   !memcmp(out, in, bytes),
               cipher->name, "decrypting", bytes);
     }
 }
 
-static void compare_aead(const struct aead *aead, const struct simd_kernel *kernel)
+static void compare_aead(const struct aead *aead, const struct simd_kernel *simd)
 {
     uint8_t key[CIPHER_KEY_BYTES], header[1100];
-    fill(key, sizeof(key));
+    fill(key, sizeof key);
     size_t key_bytes =
-        below(2) && !aead_set_key(aead, kernel, tested, key, 32) ? 32 : aead->key_bytes;
-    if (aead->state_bytes > STATE_BYTES || aead_set_key(aead, kernel, tested, key, key_bytes) ||
+        below(2) && !aead_set_key(aead, simd, tested, key, 32) ? 32 : aead->key_bytes;
+    if (aead->state_bytes > STATE_BYTES || aead_set_key(aead, simd, tested, key, key_bytes) ||
         aead_set_key(aead, simd_kernel_find("portable"), portable, key, key_bytes))
         abort();
 
     struct aead_entry entries[MAX_SECTORS] = { 0 }, expected_entries[MAX_SECTORS];
     for (size_t i = 0; i < MAX_SECTORS; i++)
         fill(entries[i].nonce, aead->nonce_bytes);
-    memcpy(expected_entries, entries, sizeof(entries));
+    memcpy(expected_entries, entries, sizeof entries);
     struct aead_run run = { below(1 << 30), 512U << below(4), sector_count() };
     size_t bytes = run.sector_bytes * run.sector_count;
     uint8_t *in = make_input(bytes), *out = out_end - bytes;
     bool intact[MAX_SECTORS];
     aead_seal_sectors(portable, expected, in, expected_entries, &run);
     aead_seal_sectors(tested, out, in, entries, &run);
-    check(!memcmp(out, expected, bytes) && !memcmp(entries, expected_entries, sizeof(entries)),
+    check(!memcmp(out, expected, bytes) && !memcmp(entries, expected_entries, sizeof entries),
           aead->name, "sealing sectors", bytes);
     aead_open_sectors(tested, out, out, entries, &run, intact);
     check(!memcmp(out, in, bytes) && !memchr(intact, false, run.sector_count), aead->name,
@@ -131,14 +130,14 @@ static void compare_aead(const struct aead *aead, const struct simd_kernel *kern
     for (int i = 0; i < 8; i++) {
         bytes = message_bytes();
         in = make_input(bytes), out = out_end - bytes;
-        fill(header, sizeof(header));
+        fill(header, sizeof header);
         struct aead_message message = {
-            in, expected, bytes, header, below(sizeof(header)), aead->nonce_bytes, AEAD_TAG_BYTES,
+            in, expected, bytes, header, below(sizeof header), aead->nonce_bytes, AEAD_TAG_BYTES,
         };
         int refused = aead_seal(portable, &message, expected_entries);
         message.out = out;
         check(!refused && !aead_seal(tested, &message, entries) && !memcmp(out, expected, bytes) &&
-                  !memcmp(entries, expected_entries, sizeof(entries[0])),
+                  !memcmp(entries, expected_entries, sizeof entries[0]),
               aead->name, "sealing", bytes);
         message.in = out;
         check(!aead_open(tested, &message, entries) && !memcmp(out, in, bytes), aead->name,
@@ -146,23 +145,23 @@ static void compare_aead(const struct aead *aead, const struct simd_kernel *kern
     }
 }
 
-/* compare-kernels CASES [KERNEL] */
+/* compare_simd CASES [KERNEL] */
 int main(int argc, char **argv)
 {
     long cases = argc > 1 ? strtol(argv[1], NULL, 10) : 1;
     in_end = guarded_end(), out_end = guarded_end();
     for (size_t k = 0; simd_kernel_at(k + 1); k++) {
-        const struct simd_kernel *kernel = simd_kernel_at(k);
-        if (argc > 2 && strcmp(argv[2], kernel->name) != 0)
+        const struct simd_kernel *simd = simd_kernel_at(k);
+        if (argc > 2 && strcmp(argv[2], simd->name) != 0)
             continue;
         checks = 0;
         for (long round = 0; round < cases; round++) {
             for (size_t i = 0; cipher_at(i); i++)
-                compare_cipher(cipher_at(i), kernel);
+                compare_cipher(cipher_at(i), simd);
             for (size_t i = 0; aead_at(i); i++)
-                compare_aead(aead_at(i), kernel);
+                compare_aead(aead_at(i), simd);
         }
-        printf("kernel %s: %u checks\n", kernel->name, checks);
+        printf("SIMD kernel %s: %u checks\n", simd->name, checks);
     }
     printf("finished with %u failures\n", failures);
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;

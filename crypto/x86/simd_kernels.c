@@ -1,4 +1,4 @@
-/* The x86-64 kernels, and what each needs of the CPU. */
+/* The SIMD kernels for x86-64, and what each needs of the CPU. */
 #include "crypto/simd_kernel.h"
 #include "crypto/x86/variants.h"
 

@@ -5,7 +5,7 @@
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
 
-/* The kernels load little-endian words as they lie. */
+/* The SIMD kernels load little-endian words as they lie. */
 static bool has_all(unsigned long type, unsigned long capabilities)
 {
     return __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ &&
