@@ -2,13 +2,36 @@
 
 import fcntl
 import functools
+import re
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from support import BUILD, ROOT, run
 
 ENCRYPT, DECRYPT = 0, 1
+
+# What docs/performance-*.md say that each SIMD kernel needs, in /proc/cpuinfo's words.
+NEEDS = {
+    "avx512": "ssse3 avx2 bmi2 aes pclmulqdq avx512f avx512vl avx512bw avx512ifma vaes vpclmulqdq",
+    "avx2": "ssse3 avx2 bmi2 aes pclmulqdq",
+    "avx2-noaes": "ssse3 avx2 bmi2",
+    "aesni": "ssse3 aes pclmulqdq",
+    "ssse3": "ssse3",
+    "neon-aes": "neon aes pmull",
+    "neon": "neon",
+    "portable": "",
+}
+
+
+def native_simd_kernels():
+    """Those that this CPU can run according to Linux, fastest first."""
+    listed = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)
+    flags = set(listed[1].split() if listed else ())
+    if "asimd" in flags:  # AArch64's name for it
+        flags.add("neon")
+    return tuple(name for name, needs in NEEDS.items() if flags.issuperset(needs.split()))
 
 
 @functools.cache
@@ -53,7 +76,7 @@ def arm(name, architecture, cpu, offered, tested):
 
 
 ALL_ARM = ("neon-aes", "neon", "portable")
-NATIVE = Machine("native")
+NATIVE = Machine("native", offered=native_simd_kernels())
 ARM_MACHINES = [
     arm("cortex-a53", "aarch64", "cortex-a53", ALL_ARM, ALL_ARM),
     arm("armv8-32bit", "armv7", "max", ALL_ARM, ("neon-aes",)),

@@ -21,7 +21,7 @@ def random_key(random, name):
 
 def test_each_cpu_gets_its_simd_kernels(driver):
     assert driver.offered[-1] == "portable"
-    assert driver.offered == (driver.machine.offered or driver.offered)
+    assert driver.offered == driver.machine.offered
 
 
 def test_every_cipher_has_a_model(native):
