@@ -14,18 +14,20 @@ from vm.machine import boot
 
 pytestmark = pytest.mark.vm
 
-# Each boot mounts what the last cut left, with no clearing up. A file's number reaches the host
-# only after its fsync has returned. Beside that go writes and deletions that nobody flushes.
+# Each boot mounts what the last cut left, with no clearing up.
+MOUNT = "nbdcrypt mount {device} /mnt/{name} --key-file {name}.key --route kernel"
+
+# A file's number reaches the host only after its fsync has returned. Beside that go writes and
+# deletions that nobody flushes.
 LOAD = """
-    nbdcrypt mount {device} /mnt/disk --key-file disk.key --route kernel
     while :; do
-        dd if=/dev/zero of=/mnt/disk/churn bs=64k count=16 status=none
-        rm /mnt/disk/churn
+        dd if=/dev/zero of=/mnt/{name}/churn bs=64k count=16 status=none
+        rm /mnt/{name}/churn
     done &
     for number in $(seq {first} $(({first} + 999))); do
         seq $number $((number + number % 7 * 4000)) |
-            dd of=/mnt/disk/$number bs=16k conv=fsync status=none
-        echo $number >> flushed
+            dd of=/mnt/{name}/$number bs=16k conv=fsync status=none
+        echo $number >> {name}.flushed
     done &
 """
 
@@ -47,27 +49,29 @@ def assert_intact(disk, numbers):
     shutil.rmtree(files)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        pytest.param((), marks=pytest.mark.full, id="adiantum"),
-        pytest.param(("--authenticated",), id="authenticated"),
-    ],
-)
-def test_no_flushed_file_is_lost(place, full, options):
-    generator = random.Random(8)
-    disk = Volume.format(place / "disk.img", "--filesystem", "ext4", *options, size=64 * MIB)
-    log = place / "flushed"
-    log.touch()
+def flushed(disk):
+    return [int(line) for line in disk.path.with_suffix(".flushed").read_text().split()]
 
-    def flushed():
-        return [int(line) for line in log.read_text().split()]
+
+def test_no_flushed_file_is_lost(place, full):
+    """Booting is the slow part, so the volumes share a guest and each cut hits both."""
+    generator = random.Random(8)
+    disks = [
+        Volume.format(place / f"{name}.img", "--filesystem", "ext4", *options, size=64 * MIB)
+        for name, options in (("default", ()), ("authenticated", ("--authenticated",)))
+    ]
+    for disk in disks:
+        disk.path.with_suffix(".flushed").touch()
 
     for cut in range(10 if full else 2):
-        wanted = len(flushed()) + generator.randint(2, 8)
-        with boot(place, disks=[disk.path]) as vm:
-            vm.run(LOAD.format(device=vm.device(disk.path), first=1000 * (cut + 1)))
-            eventually(lambda wanted=wanted: len(flushed()) >= wanted, seconds=120)
+        wanted = [(disk, len(flushed(disk)) + generator.randint(2, 8)) for disk in disks]
+        with boot(place, disks=[disk.path for disk in disks]) as vm:
+            for disk in disks:
+                vm.run(MOUNT.format(name=disk.path.stem, device=vm.device(disk.path)))
+            vm.run("".join(LOAD.format(name=d.path.stem, first=1000 * (cut + 1)) for d in disks))
+            for disk, count in wanted:
+                eventually(lambda disk=disk, count=count: len(flushed(disk)) >= count, seconds=120)
             time.sleep(generator.uniform(0, 0.3))
             vm.cut_power()
-        assert_intact(disk, flushed())
+        for disk in disks:
+            assert_intact(disk, flushed(disk))
