@@ -1,32 +1,42 @@
 #include "base/error.h"
 
+#include "base/size.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Formats through a copy, because the arguments may point into the message itself. */
-__attribute__((format(printf, 3, 0))) static void
-set_message(struct error *error, const char *suffix, const char *format, va_list arguments)
+/* The format is split, and not the text, because users' text may hold a newline of its own. */
+__attribute__((format(printf, 4, 0))) static void
+describe(struct error *error, int errnum, const char *suffix, const char *format, va_list arguments)
 {
-    char text[sizeof error->message];
+    char message_format[sizeof error->message], text[8 * sizeof *error];
+    snprintf(message_format, sizeof message_format, "%.*s", (int)strcspn(format, HINT), format);
+    va_list copy;
+    va_copy(copy, arguments);
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wformat-nonliteral"
+    int message_bytes = vsnprintf(NULL, 0, message_format, copy);
+#pragma GCC diagnostic pop
+    va_end(copy);
     vsnprintf(text, sizeof text, format, arguments);
-    if (suffix) {
-        size_t used = strlen(text);
-        if (snprintf(text + used, sizeof text - used, ": %s", suffix) < 0)
-            text[used] = '\0';
-    }
-    memcpy(error->message, text, sizeof text);
+
+    struct error made = { .result = -errnum };
+    const char *hint = text + strnlen(text, MAX(message_bytes, 0));
+    snprintf(made.message, sizeof made.message, "%.*s%s%s", (int)(hint - text), text,
+             suffix ? ": " : "", suffix ?: "");
+    snprintf(made.hint, sizeof made.hint, "%s", *hint ? hint + 1 : "");
+    *error = made;
 }
 
 int error_set(struct error *error, int errnum, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    set_message(error, NULL, format, arguments);
+    describe(error, errnum, NULL, format, arguments);
     va_end(arguments);
-    error->hint[0] = '\0';
-    return -errnum;
+    return error->result;
 }
 
 int error_system(struct error *error, int errnum, const char *format, ...)
@@ -35,34 +45,43 @@ int error_system(struct error *error, int errnum, const char *format, ...)
     va_list arguments;
     errnum = abs(errnum);
     va_start(arguments, format);
-    set_message(error, strerror_r(errnum, buffer, sizeof buffer), format, arguments);
+    describe(error, errnum == EINVAL || errnum == 0 ? EIO : errnum,
+             strerror_r(errnum, buffer, sizeof buffer), format, arguments);
     va_end(arguments);
-    error->hint[0] = '\0';
-    return errnum == EINVAL || errnum == 0 ? -EIO : -errnum;
-}
-
-int error_hint(struct error *error, int result, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->hint, sizeof error->hint, format, arguments);
-    va_end(arguments);
-    return result;
-}
-
-int error_prefix(struct error *error, int result, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    set_message(error, error->message, format, arguments);
-    va_end(arguments);
-    return result;
+    return error->result;
 }
 
 int error_no_memory(struct error *error)
 {
-    error_set(error, ENOMEM, "out of memory");
-    return error_hint(error, -ENOMEM, "stop other programs or raise the memory limit");
+    return error_set(error, ENOMEM,
+                     "out of memory" HINT "stop other programs or raise the memory limit");
+}
+
+int error_hint(struct error *error, const char *format, ...)
+{
+    char hint[sizeof error->hint];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(hint, sizeof hint, format, arguments);
+    va_end(arguments);
+    strcpy(error->hint, hint);
+    return error->result;
+}
+
+int error_prefix(struct error *error, const char *format, ...)
+{
+    char prefix[sizeof error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(prefix, sizeof prefix, format, arguments);
+    va_end(arguments);
+    return error_set(error, -error->result, "%s: %s" HINT "%s", prefix, error->message,
+                     error->hint);
+}
+
+int error_as(struct error *error, int errnum)
+{
+    return error->result = -errnum;
 }
 
 int error_exit_code(int result)

@@ -14,32 +14,37 @@
  *      ENOTSUP for a feature that we refuse
  *
  * Both texts are one line without a full stop. They may hold users' text as it came: whoever
- * prints them escapes it. */
+ * prints them escapes it. The structure also crosses sockets, to and from the processes of an
+ * earlier release, so its layout is fixed. */
 struct error {
+    int result; /* the negative errno; 0 if nothing has failed */
     char message[1024];
     char hint[1024];
 };
+_Static_assert(sizeof(struct error) == 2052, "the layout is fixed");
 
-/* Set the message and clear the hint. Returns -errnum. Arguments may point into error. */
+/* In a format, ends the message and begins the hint, which names the next step. */
+#define HINT "\n"
+
+/* All of these return error->result, so that they can end a function. Their arguments may point
+ * into error. */
+
 int error_set(struct error *error, int errnum, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* The same for a failed system or store call; appends ": " and the text of errnum, which may
- * have either sign. The system's EINVAL, and a zero, come back as -EIO: they are not the user's
- * mistake. */
+/* For a failed system or store call: the message gets ": " and the text of errnum, which may have
+ * either sign. The system's EINVAL, and a zero, become EIO: they are not the user's mistake. */
 int error_system(struct error *error, int errnum, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Name the next step. Returns result, so that it can end a function. */
-int error_hint(struct error *error, int result, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-
-/* Put "prefix: " before the message and keep the hint. Returns result. */
-int error_prefix(struct error *error, int result, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-
-/* Say that an allocation failed. Returns -ENOMEM. */
 int error_no_memory(struct error *error);
+
+/* For a caller that knows more: replace the hint, put "prefix: " before the message, or count the
+ * failure as another kind. */
+int error_hint(struct error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+int error_prefix(struct error *error, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+int error_as(struct error *error, int errnum);
 
 /* The exit code for a negative errno. */
 int error_exit_code(int result);

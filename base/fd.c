@@ -51,6 +51,13 @@ int fd_write_all(int fd, const void *buffer, size_t bytes)
     return 0;
 }
 
+uint64_t fd_bytes_left(int fd)
+{
+    off_t here = lseek(fd, 0, SEEK_CUR), end = lseek(fd, 0, SEEK_END);
+    lseek(fd, here, SEEK_SET);
+    return here >= 0 && end > here ? (uint64_t)(end - here) : 0;
+}
+
 ssize_t file_read_text(char *text, size_t text_bytes, const char *path_format, ...)
 {
     char path[PATH_MAX];
@@ -68,6 +75,13 @@ ssize_t file_read_text(char *text, size_t text_bytes, const char *path_format, .
         length--;
     text[length > 0 ? length : 0] = '\0';
     return length;
+}
+
+void file_write_text(const char *path, const char *text)
+{
+    auto_close int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd >= 0)
+        fd_write_all(fd, text, strlen(text));
 }
 
 int file_sync_entry(const char *path)

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 static const char digits[] = "0123456789";
 static const char prefixes[] = "KMGTPE";

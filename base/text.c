@@ -3,7 +3,7 @@
 #include "base/size.h"
 
 #include <ctype.h>
-#include <stdbool.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -58,12 +58,11 @@ char *text_to_utf8(const char *text)
 char *text_to_uri_part(const char *text)
 {
     char *result = calloc(strlen(text) + 1, 3), *end = result;
-    for (; result && *text; text++) {
+    for (; result && *text; text++)
         if (strchr(ALPHANUMERIC "-._~/", *text))
             *end++ = *text;
         else
             end += sprintf(end, "%%%02X", (unsigned char)*text);
-    }
     return result;
 }
 
@@ -72,12 +71,11 @@ struct shell_word shell_word(const char *text)
     struct shell_word word = { "" };
     bool plain = *text && !text[strspn(text, ALPHANUMERIC "-_./:=@+,")];
     char *end = plain ? word.text : stpcpy(word.text, "'");
-    for (; *text && end < word.text + sizeof word.text - 6; text++) {
+    for (; *text && end < word.text + sizeof word.text - 6; text++)
         if (*text == '\'')
             end = stpcpy(end, "'\\''");
         else
             *end++ = *text;
-    }
     if (!plain)
         *end = '\'';
     return word;
@@ -100,4 +98,36 @@ size_t text_distance(const char *a, const char *b)
         }
     }
     return row[b_length];
+}
+
+void text_lower(char *text)
+{
+    for (; *text; text++)
+        *text = (char)tolower((unsigned char)*text);
+}
+
+bool text_is_among(const char *text, const char *const *list)
+{
+    while (*list && strcmp(*list, text) != 0)
+        list++;
+    return *list;
+}
+
+void text_append(char *buffer, size_t buffer_bytes, const char *format, ...)
+{
+    size_t used = strlen(buffer);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(buffer + used, buffer_bytes - used, format, arguments);
+    va_end(arguments);
+}
+
+char *text_format(const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return length < 0 ? NULL : text;
 }

@@ -1,6 +1,7 @@
 /* Users' text, kept as text wherever it is shown. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 
@@ -24,3 +25,19 @@ struct shell_word shell_word(const char *text);
 /* How many single-character edits turn a into b, ignoring case; for "did you mean". Texts of
  * more than 63 bytes are far from everything. */
 size_t text_distance(const char *a, const char *b);
+
+/* Make its ASCII letters small. */
+void text_lower(char *text);
+
+/* Whether text is in a list that ends in NULL. */
+bool text_is_among(const char *text, const char *const *list);
+
+/* Add to the string in buffer as much as fits. */
+void text_append(char *buffer, size_t buffer_bytes, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Copy as much as fits into an array. */
+#define TEXT_COPY(array, text) snprintf(array, sizeof(array), "%s", text)
+
+/* A new string, to free; NULL without memory. */
+char *text_format(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -2,10 +2,10 @@
 
 #include "base/cleanup.h"
 #include "base/size.h"
+#include "base/tag.h"
+#include "base/text.h"
 
 #include <ctype.h>
-#include <stdbool.h>
-#include <stdio.h>
 #include <string.h>
 
 #define NO_BREAK_SPACE "\xc2\xa0"
@@ -43,12 +43,6 @@ char *value_trim(char *text)
     return start;
 }
 
-static void lower(char *text)
-{
-    for (; *text; text++)
-        *text = (char)tolower((unsigned char)*text);
-}
-
 /* If text is one quoted string and at most a comment, leave only what the quotes hold. */
 static bool unquote(char *text)
 {
@@ -79,10 +73,11 @@ static int cut_comment(enum value_kind kind, char *text, struct error *error)
             word = *mark ? mark : word;
             continue;
         }
-        if (may_hold_blanks && mark[1] && !blank_bytes(mark + 1)) {
-            error_set(error, EINVAL, "\"%s\" may be a comment or a part of the value", mark);
-            return error_hint(error, -EINVAL, "put the value in quotes");
-        }
+        if (may_hold_blanks && mark[1] && !blank_bytes(mark + 1))
+            return error_set(error, EINVAL,
+                             "\"%s\" may be a comment or a part of the value" HINT
+                             "put the value in quotes",
+                             mark);
         *word = '\0';
         break;
     }
@@ -101,7 +96,7 @@ static int parse_switch(const char *text, char **value, struct error *error)
     return error_set(error, EINVAL, "\"%s\" is neither yes nor no", text);
 }
 
-static int parse_seconds(char *text, char **value, struct error *error)
+int value_parse_seconds(const char *text, uint32_t *seconds, struct error *error)
 {
     static const struct {
         const char *name;
@@ -111,40 +106,41 @@ static int parse_seconds(char *text, char **value, struct error *error)
         { "seconds", 1 }, { "m", 60 },       { "min", 60 },    { "minute", 60 },
         { "h", 3600 },    { "minutes", 60 }, { "hour", 3600 }, { "hours", 3600 },
     };
-    char *unit = text;
+    char *unit = NULL;
     unsigned long count = isdigit((unsigned char)*text) ? strtoul(text, &unit, 10) : 0;
     for (size_t i = 0; count > 0 && i < COUNT_OF(units); i++)
         if (strcasecmp(skip_blanks(unit), units[i].name) == 0 &&
-            count <= MAX_SECONDS / units[i].seconds)
-            return asprintf(value, "%lu", count * units[i].seconds) < 0 ? error_no_memory(error)
-                                                                        : 0;
-    error_set(error, EINVAL, "\"%s\" is not a time between a second and a week", text);
-    return error_hint(error, -EINVAL, "write it like 90s, 5min or 1h");
+            count <= MAX_SECONDS / units[i].seconds) {
+            *seconds = count * units[i].seconds;
+            return 0;
+        }
+    return error_set(error, EINVAL,
+                     "\"%s\" is not a time between a second and a week" HINT
+                     "write it like 90s, 5min or 1h",
+                     text);
 }
 
 static int check_path(const char *text, struct error *error)
 {
     if (text[0] == '/')
         return 0;
-    error_set(error, EINVAL, "\"%s\" is not an absolute path", text);
-    return error_hint(error, -EINVAL,
-                      "begin with \"/\": a service has no home or current directory");
+    return error_set(error, EINVAL,
+                     "\"%s\" is not an absolute path" HINT
+                     "begin with \"/\": a service has no home or current directory",
+                     text);
 }
 
 /* blkid and fstab write UUID="...". */
 static int tidy_image(char *text, struct error *error)
 {
-    static const char *const tags[] = { "UUID=", "LABEL=", "PARTUUID=", "PARTLABEL=" };
-    for (size_t i = 0; i < COUNT_OF(tags); i++) {
-        if (!starts_with(text, tags[i]))
-            continue;
-        char *name = mempcpy(text, tags[i], strlen(tags[i]));
-        unquote(name);
-        if (strstr(tags[i], "UUID"))
-            lower(name);
-        return *name ? 0 : error_set(error, EINVAL, "nothing follows %s", tags[i]);
-    }
-    return strstr(text, "://") ? 0 : check_path(text, error);
+    enum tag tag = tag_of(text, strncasecmp);
+    if (tag == TAG_NONE)
+        return strstr(text, "://") ? 0 : check_path(text, error);
+    char *name = mempcpy(text, tags[tag].prefix, strlen(tags[tag].prefix));
+    unquote(name);
+    if (tags[tag].ignores_case)
+        text_lower(name);
+    return *name ? 0 : error_set(error, EINVAL, "nothing follows %s", tags[tag].prefix);
 }
 
 int value_parse_owner(const char *text, uid_t *uid, gid_t *gid, struct error *error)
@@ -156,10 +152,11 @@ int value_parse_owner(const char *text, uid_t *uid, gid_t *gid, struct error *er
     strsep(&group, ":");
     uint64_t numbers[2];
     if (!group || number_parse(user, UINT32_MAX - 1, &numbers[0]) < 0 ||
-        number_parse(group, UINT32_MAX - 1, &numbers[1]) < 0) {
-        error_set(error, EINVAL, "\"%s\" is not the numbers of a user and a group", text);
-        return error_hint(error, -EINVAL, "write it like 1000:1000; `id USER` prints them");
-    }
+        number_parse(group, UINT32_MAX - 1, &numbers[1]) < 0)
+        return error_set(error, EINVAL,
+                         "\"%s\" is not the numbers of a user and a group" HINT
+                         "write it like 1000:1000; `id USER` prints them",
+                         text);
     *uid = (uid_t)numbers[0];
     *gid = (gid_t)numbers[1];
     return 0;
@@ -173,10 +170,11 @@ static int check_credential(const char *text, struct error *error)
         length++;
     if (!text[length] && length <= MAX_CREDENTIAL_BYTES)
         return 0;
-    error_set(error, EINVAL, "\"%s\" cannot be the name of a credential", text);
-    return error_hint(error, -EINVAL,
-                      "give the name of a file in /etc/credstore or "
-                      "/etc/credstore.encrypted, in letters, digits, '.', '_' and '-'");
+    return error_set(error, EINVAL,
+                     "\"%s\" cannot be the name of a credential" HINT
+                     "give the name of a file in /etc/credstore or "
+                     "/etc/credstore.encrypted, in letters, digits, '.', '_' and '-'",
+                     text);
 }
 
 int value_parse(enum value_kind kind, const char *written, char **value, struct error *error)
@@ -188,18 +186,22 @@ int value_parse(enum value_kind kind, const char *written, char **value, struct 
     int result = unquote(text) || kind == VALUE_COMMAND ? 0 : cut_comment(kind, text, error);
     if (result < 0)
         return result;
-    if (!*text) {
-        error_set(error, EINVAL, "the value is missing");
-        return error_hint(error, -EINVAL, "give one, or remove the line");
-    }
+    if (!*text)
+        return error_set(error, EINVAL, "the value is missing" HINT "give one, or remove the line");
 
+    uint32_t seconds = 0;
     switch (kind) {
     case VALUE_SWITCH:
         return parse_switch(text, value, error);
     case VALUE_SECONDS:
-        return parse_seconds(text, value, error);
+        if ((result = value_parse_seconds(text, &seconds, error)) < 0)
+            return result;
+        return (*value = text_format("%u", seconds)) ? 0 : error_no_memory(error);
     case VALUE_WORD:
-        lower(text);
+    case VALUE_NUMBER:
+    case VALUE_SECTORS:
+    case VALUE_SIZE:
+        text_lower(text);
         break;
     case VALUE_PATH:
         result = check_path(text, error);
@@ -226,9 +228,9 @@ int value_format(enum value_kind kind, const char *value, char **written, struct
     int result = 0;
     /* Bare, then in each kind of quotes: the first that reads back the same. */
     for (size_t i = 0; i <= COUNT_OF(quotes) && !strpbrk(value, "\r\n"); i++) {
-        auto_free char *attempt = NULL, *read_back = NULL;
         const char *open = i ? quotes[i - 1].open : "", *close = i ? quotes[i - 1].close : "";
-        if (asprintf(&attempt, "%s%s%s", open, value, close) < 0)
+        auto_free char *attempt = text_format("%s%s%s", open, value, close), *read_back = NULL;
+        if (!attempt)
             return error_no_memory(error);
         result = value_parse(kind, attempt, &read_back, error);
         if (result == 0 && compare(read_back, value) == 0) {

@@ -2,22 +2,13 @@
 
 #include "base/size.h"
 #include "base/text.h"
+#include "config/config.h"
 
+#include <getopt.h>
 #include <string.h>
 
 #define MAX_PLAIN_WORDS (3 + OPTIONS_MAX_OPERANDS)
 #define NEAR_EDITS 2
-
-/* cryptsetup's letters, and mount's for its options. */
-static const struct {
-    const char *word;
-    enum option_id id;
-} aliases[] = {
-    { "-c", OPTION_CIPHER },    { "-d", OPTION_KEY_FILE },
-    { "-i", OPTION_ITER_TIME }, { "-o", OPTION_OPTIONS },
-    { "-q", OPTION_FORCE },     { "-r", OPTION_READONLY },
-    { "-S", OPTION_KEY_SLOT },  { "--read-only", OPTION_READONLY },
-};
 
 /* What mount, udisksctl and cryptsetup call our verbs. They are only ever suggested. */
 static const struct {
@@ -74,10 +65,10 @@ static void consider(struct suggestion *best, const char *word, const char *text
 }
 
 /* The first verb among the words, which cannot be parsed past an unknown option; or null. */
-static const struct verb *guess_verb(char *const *words)
+static const struct verb *guess_verb(const struct verb_row *verbs, char *const *words)
 {
     for (const struct verb *verb; *words; words++)
-        for (size_t i = 0; (verb = verb_at(i)); i++)
+        for (size_t i = 0; (verb = verbs[i].verb); i++)
             if (verb_is_in_group(verb, words[0])
                     ? words[1] && strcmp(verb->name + strlen(words[0]) + 1, words[1]) == 0
                     : strcmp(verb->name, words[0]) == 0)
@@ -90,38 +81,13 @@ static int refuse_option(const struct verb *verb, const char *word, struct error
     char name[64];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
     struct suggestion best = { .typed = name + strspn(name, "-") };
-    for (enum option_id id = 0; verb && id < OPTION_COUNT; id++)
-        if (verb->options >> id & 1)
-            consider(&best, option_name(id), option_name(id));
+    for (const struct option_row *row = option_rows; verb && row->name; row++)
+        if (option_is_for(row, verb->name))
+            consider(&best, row->name, row->name);
     consider(&best, "help", "help");
     consider(&best, "version", "version");
     error_set(error, EINVAL, "unknown option %s", name);
-    return best.text ? error_hint(error, -EINVAL, "did you mean --%s?", best.text) : -EINVAL;
-}
-
-/* Returns OPTION_COUNT if there is none. */
-static enum option_id find_option(const char *word)
-{
-    for (size_t i = 0; i < COUNT_OF(aliases); i++)
-        if (strcmp(word, aliases[i].word) == 0)
-            return aliases[i].id;
-    for (enum option_id id = 0; word[1] == '-' && id < OPTION_COUNT; id++) {
-        size_t bytes = strlen(option_name(id));
-        if (strcspn(word + 2, "=") == bytes && strncmp(word + 2, option_name(id), bytes) == 0)
-            return id;
-    }
-    return OPTION_COUNT;
-}
-
-/* Returns how many further words it used. next may be null. */
-static int parse_option(struct options *options, enum option_id id, const char *word,
-                        const char *next, struct error *error)
-{
-    const char *equals = strchr(word, '='), *value = equals ? equals + 1 : next;
-    if (!option_takes_value(id) && equals)
-        return error_set(error, EINVAL, "--%s takes no value", option_name(id));
-    int result = option_set(options, id, value ? value : "", error);
-    return result < 0 ? result : option_takes_value(id) && !equals;
+    return best.text ? error_hint(error, "did you mean --%s?", best.text) : -EINVAL;
 }
 
 bool verb_is_in_group(const struct verb *verb, const char *group)
@@ -135,13 +101,13 @@ static int find_verb(struct arguments *arguments, const char **words, struct err
 {
     const struct verb *verb;
     char name[128];
-    for (size_t i = 0; (verb = verb_at(i)); i++)
+    for (size_t i = 0; (verb = arguments->verbs[i].verb); i++)
         if (verb_is_in_group(verb, words[0]))
             arguments->group = words[0];
     bool two = arguments->group && words[1];
     snprintf(name, sizeof name, two ? "%s %s" : "%s", words[0], words[1]);
     struct suggestion best = { .typed = name };
-    for (size_t i = 0; (verb = verb_at(i)); i++) {
+    for (size_t i = 0; (verb = arguments->verbs[i].verb); i++) {
         if (strcmp(verb->name, name) == 0) {
             arguments->verb = verb;
             return 1 + two;
@@ -153,24 +119,26 @@ static int find_verb(struct arguments *arguments, const char **words, struct err
     if (arguments->group && !two)
         return arguments->help ? 1 : error_set(error, EINVAL, "%s needs a second word", name);
     error_set(error, EINVAL, "unknown command \"%s\"", name);
-    return best.text ? error_hint(error, -EINVAL, "did you mean \"%s\"?", best.text) : -EINVAL;
+    return best.text ? error_hint(error, "did you mean \"%s\"?", best.text) : -EINVAL;
 }
 
 static int take_operands(struct arguments *arguments, const char **words, struct error *error)
 {
     const struct verb *verb = arguments->verb;
-    uint64_t foreign = arguments->options.given & ~verb->options;
-    if (foreign)
-        return error_set(error, EINVAL, "%s does not take --%s", verb->name,
-                         option_name((enum option_id)__builtin_ctzll(foreign)));
-    const char *usage = verb->operands ? verb->operands : "";
+    struct options *options = &arguments->options;
+    for (const struct option_row *row = option_rows; row->name; row++)
+        if (option_given(options, row) && !option_is_for(row, verb->name))
+            return error_set(error, EINVAL, "%s does not take --%s", verb->name, row->name);
+    const char *usage = verb->operands;
+    if (strncmp(usage, "IMAGE", strlen("IMAGE")) == 0)
+        options->image.name = words[0];
     size_t count = 0;
     for (int length; (length = (int)strcspn(usage, " ")) > 0 && count < OPTIONS_MAX_OPERANDS;) {
         if (words[count] ? !words[count][0] : usage[0] != '[')
             return error_set(error, EINVAL, "%s needs %.*s", verb->name, length, usage);
         if (!words[count])
             return 0;
-        arguments->options.operands[count] = words[count];
+        options->operands[count] = words[count];
         count++;
         usage += length + (usage[length] == ' ');
     }
@@ -179,38 +147,95 @@ static int take_operands(struct arguments *arguments, const char **words, struct
     return 0;
 }
 
+/* What getopt_long returns for a long option, beyond all letters: this, plus its row's number. */
+#define FIRST_ROW 256
+
+struct syntax {
+    char letters[8 + 2 * CONFIG_MAX_KEYS];
+    struct option names[3 + 2 * CONFIG_MAX_KEYS];
+};
+
+static void describe_syntax(struct syntax *syntax)
+{
+    /* Take the words in their order, and tell a missing value from an unknown option. */
+    *syntax = (struct syntax){
+        "-:hV", { { "help", no_argument, NULL, 'h' }, { "version", no_argument, NULL, 'V' } }
+    };
+    struct option *next = syntax->names + 2;
+    for (const struct option_row *row = option_rows; row->name; row++) {
+        int value = row->kind == VALUE_SWITCH ? no_argument : required_argument;
+        int code = FIRST_ROW + (int)(row - option_rows);
+        if (row->verbs[0])
+            *next++ = (struct option){ row->name, value, NULL, code };
+        if (row->alias)
+            *next++ = (struct option){ row->alias, value, NULL, code };
+        if (row->letter)
+            text_append(syntax->letters, sizeof syntax->letters, "%c%s", row->letter,
+                        value ? ":" : "");
+    }
+}
+
+static const struct option_row *row_of(int code)
+{
+    const struct option_row *row = option_rows;
+    while (row->name && code != FIRST_ROW + (row - option_rows) && code != row->letter)
+        row++;
+    return code && row->name ? row : NULL;
+}
+
+/* A shortened name is refused, since any new option could make it ambiguous; and so is a whole name
+ * after one dash, which would pass for a letter and its value. */
+static bool is_misspelt(const struct syntax *syntax, const char *word)
+{
+    bool is_long = word[1] == '-';
+    const char *name = word + 1 + is_long;
+    size_t bytes = strcspn(name, "=");
+    const struct option *known = syntax->names;
+    while (known->name && (strlen(known->name) != bytes || strncmp(known->name, name, bytes) != 0))
+        known++;
+    return is_long != (known->name != NULL);
+}
+
+/* Take the options, and list the other words in plain. */
+static int read_words(struct arguments *arguments, int count, char **words, const char **plain,
+                      struct error *error)
+{
+    struct syntax syntax;
+    describe_syntax(&syntax);
+    size_t plain_count = 0;
+    for (int at = 1, code;
+         (code = getopt_long(count, words, syntax.letters, syntax.names, NULL)) != -1;
+         at = optind) {
+        const char *value = code == ':' ? "" : optarg ?: "yes";
+        const struct option_row *row = row_of(code == ':' || code == '?' ? optopt : code);
+        if (code == 1 && plain_count == 0 && strcmp(optarg, "help") == 0) {
+            arguments->help = true;
+        } else if (code == 1) {
+            if (plain_count < MAX_PLAIN_WORDS)
+                plain[plain_count++] = optarg;
+        } else if (is_misspelt(&syntax, words[at]) || (code == '?' && !row)) {
+            arguments->verb = guess_verb(arguments->verbs, words + 1);
+            return refuse_option(arguments->verb, words[at], error);
+        } else if (code == '?') {
+            return error_set(error, EINVAL, "--%s takes no value", row->name);
+        } else if (!row) {
+            *(code == 'h' ? &arguments->help : &arguments->version) = true;
+        } else if (option_set(&arguments->options, row, value, error) < 0) {
+            return error->result;
+        }
+    }
+    while (optind < count && plain_count < MAX_PLAIN_WORDS)
+        plain[plain_count++] = words[optind++];
+    return 0;
+}
+
 static int parse(struct arguments *arguments, int count, char **words, struct error *error)
 {
     const char *plain[MAX_PLAIN_WORDS + 1] = { 0 };
-    size_t plain_count = 0;
-    bool ended = false;
-    for (int i = 0; i < count; i++) {
-        const char *word = words[i];
-        if (plain_count == 0 && strcmp(word, "help") == 0)
-            word = "--help";
-        if (ended || word[0] != '-' || !word[1]) {
-            if (plain_count < MAX_PLAIN_WORDS)
-                plain[plain_count++] = word;
-        } else if (strcmp(word, "--") == 0) {
-            ended = true;
-        } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
-            arguments->help = true;
-        } else if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
-            arguments->version = true;
-        } else if (find_option(word) == OPTION_COUNT) {
-            arguments->verb = guess_verb(words);
-            return refuse_option(arguments->verb, word, error);
-        } else {
-            int used =
-                parse_option(&arguments->options, find_option(word), word, words[i + 1], error);
-            if (used < 0)
-                return used;
-            i += used;
-        }
-    }
-    if (arguments->version || (arguments->help && plain_count == 0))
-        return 0;
-    if (plain_count == 0)
+    int result = read_words(arguments, count, words, plain, error);
+    if (result < 0 || arguments->version || (arguments->help && !plain[0]))
+        return result;
+    if (!plain[0])
         return error_set(error, EINVAL, "no command was given");
     int used = find_verb(arguments, plain, error);
     if (used < 0 || arguments->help)
@@ -218,13 +243,13 @@ static int parse(struct arguments *arguments, int count, char **words, struct er
     return take_operands(arguments, plain + used, error);
 }
 
-int arguments_parse(struct arguments *arguments, int count, char **words, struct error *error)
+int arguments_parse(struct arguments *arguments, const struct verb_row *verbs, int count,
+                    char **words, struct error *error)
 {
-    *arguments = (struct arguments){ .options = OPTIONS_NONE };
+    *arguments = (struct arguments){ .verbs = verbs, .options = OPTIONS_NONE };
     int result = parse(arguments, count, words, error);
     if (result == 0 || error->hint[0])
         return result;
     const char *topic = arguments->verb ? arguments->verb->name : arguments->group;
-    return error_hint(error, result, "see: nbdcrypt %s%s--help", topic ? topic : "",
-                      topic ? " " : "");
+    return error_hint(error, "see: nbdcrypt %s%s--help", topic ? topic : "", topic ? " " : "");
 }

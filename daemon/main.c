@@ -1,37 +1,82 @@
+#include "base/text.h"
 #include "daemon/arguments.h"
-#include "daemon/report.h"
+#include "daemon/system/report.h"
+#include "daemon/verbs/verb.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
+
+static const struct verb_row verbs[] = {
+    { &verb_format, "Make and use a volume" },
+    { &verb_mount, NULL },
+    { &verb_open, NULL },
+    { &verb_serve, NULL },
+    { &verb_status, NULL },
+    { &verb_close, NULL },
+    { &verb_import, "Copy, grow and check its data" },
+    { &verb_export, NULL },
+    { &verb_grow, NULL },
+    { &verb_verify, NULL },
+    { &verb_info, "Look after its header and keys" },
+    { &verb_key_add, NULL },
+    { &verb_key_change, NULL },
+    { &verb_key_remove, NULL },
+    { &verb_key_list, NULL },
+    { &verb_key_test, NULL },
+    { &verb_header_backup, NULL },
+    { &verb_header_restore, NULL },
+    { &verb_enable, "Open it at boot" },
+    { &verb_disable, NULL },
+    { &verb_service, NULL },
+    { &verb_benchmark, "Choose a cipher" },
+    { 0 },
+};
 
 static void print_verbs(const char *group)
 {
-    const struct verb *verb;
     puts("Usage: nbdcrypt COMMAND [OPTION]...\n"
-         "Encrypt a file or a disk, and use it as a block device.\n\nCommands:");
-    for (size_t i = 0; (verb = verb_at(i)); i++) {
+         "Encrypt a file or a disk, and use it as a block device.");
+    const char *heading = NULL;
+    for (const struct verb_row *row = verbs; row->verb; row++) {
+        heading = row->heading ?: heading;
+        if (group && !verb_is_in_group(row->verb, group))
+            continue;
+        if (heading)
+            printf("\n%s:\n", TAKE(heading));
         char usage[64];
-        snprintf(usage, sizeof usage, "%s %s", verb->name, verb->operands ? verb->operands : "");
-        if (!group || verb_is_in_group(verb, group))
-            printf("  %-26s  %s\n", usage, verb->summary);
+        snprintf(usage, sizeof usage, "%s %s", row->verb->name, row->verb->operands);
+        printf("  %-26s  %s\n", usage, row->verb->summary);
     }
     puts("\nIMAGE is a file, a disk, UUID=..., LABEL=..., or an nbd, ssh or https address.\n"
          "For a command's options: nbdcrypt COMMAND --help. For the version: --version.");
 }
 
+/* Completion reads these lines, too. */
+static void print_option(const struct option_row *row)
+{
+    char usage[128];
+    snprintf(usage, sizeof usage, "--%s %s", row->name, row->value_name ?: "");
+    for (size_t i = 0; row->choice_at && row->choice_at(i); i++)
+        text_append(usage, sizeof usage, "%s%s", i ? "|" : "", row->choice_at(i));
+    printf("  %-27s %s\n", usage, row->help);
+}
+
 static void print_verb(const struct verb *verb)
 {
-    const char *operands = verb->operands ? verb->operands : "";
-    printf("Usage: nbdcrypt %s%s%s%s\n", verb->name, operands[0] ? " " : "", operands,
-           verb->options ? " [OPTION]..." : "");
+    const struct option_row *row = option_rows;
+    while (row->name && !option_is_for(row, verb->name))
+        row++;
+    printf("Usage: nbdcrypt %s%s%s%s\n", verb->name, verb->operands[0] ? " " : "", verb->operands,
+           row->name ? " [OPTION]..." : "");
     printf("%c%s.\n", verb->summary[0] & ~0x20, verb->summary + 1);
     if (verb->details)
-        printf("\n%s%s", verb->details, strchr(verb->details, '\0')[-1] == '\n' ? "" : "\n");
-    if (verb->options)
+        printf("\n%s\n", verb->details);
+    if (row->name)
         puts("\nOptions:");
-    options_print_help(stdout, verb->options);
+    for (; row->name; row++)
+        if (option_is_for(row, verb->name))
+            print_option(row);
 }
 
 /* As in "nbdcrypt info | head", which is no failure. */
@@ -44,7 +89,7 @@ static bool has_lost_reader(int fd)
 static int run(int count, char **words, struct error *error)
 {
     struct arguments arguments;
-    int result = arguments_parse(&arguments, count, words, error);
+    int result = arguments_parse(&arguments, verbs, count, words, error);
     if (result < 0)
         return result;
     if (arguments.version)
@@ -80,7 +125,7 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
 
-    int result = run(argc - 1, argv + 1, &error);
+    int result = run(argc, argv, &error);
     if (result >= 0)
         return result;
     report_error(&error);

@@ -1,21 +1,33 @@
-subdir('attach')
-subdir('completion')
-subdir('service')
-subdir('verbs')
+daemon_sources = files(
+    'arguments.c', 'main.c',
+    'attach/background.c', 'attach/closing.c', 'attach/control.c', 'attach/loop.c',
+    'attach/record.c', 'attach/registry.c', 'attach/supervisor.c',
+    'image/address.c', 'image/copy.c', 'image/image.c', 'image/place.c', 'image/probe.c',
+    'image/remote_store.c',
+    'key/sources.c', 'key/unlock.c',
+    'mount/footprint.c', 'mount/fuse2fs.c', 'mount/mount.c', 'mount/unmount.c',
+    'options/options.c', 'options/settings.c',
+    'route/device.c', 'route/disk.c', 'route/fuse.c', 'route/kernel.c', 'route/route.c',
+    'server/listener.c', 'server/server.c',
+    'service/generator.c', 'service/scope.c', 'service/sleep.c', 'service/systemd.c',
+    'system/interrupt.c', 'system/mounts.c', 'system/new_file.c', 'system/process.c',
+    'system/report.c', 'system/terminal.c',
+    'verbs/benchmark.c', 'verbs/close.c', 'verbs/enable.c', 'verbs/export.c', 'verbs/format.c',
+    'verbs/grow.c', 'verbs/header.c', 'verbs/import.c', 'verbs/import_check.c', 'verbs/info.c',
+    'verbs/key.c', 'verbs/mkfs.c', 'verbs/open.c', 'verbs/serve.c', 'verbs/service.c',
+    'verbs/status.c', 'verbs/verify.c')
+daemon_deps = [config_dep, io_dep, volume_dep, dependency('blkid'), dependency('libnbd'),
+               dependency('libnl-genl-3.0'), dependency('libsystemd'), dependency('mount')]
 
-daemon_sources = attach_sources + service_sources + verb_sources + files(
-    'address.c', 'arguments.c', 'cipher_speed.c', 'copy.c',
-    'import_check.c', 'interrupt.c', 'new_file.c', 'preview.c',
-    'format_plan.c', 'header_lock.c', 'listener.c', 'main.c',
-    'nbdkit.c', 'options.c', 'output.c', 'passphrase.c', 'probe.c', 'process.c', 'progress.c', 'remote_store.c',
-    'report.c', 'server.c', 'target.c', 'target_unlock.c', 'terminal.c', 'verbs.c')
-daemon_deps = attach_deps + service_deps + [
-    io_dep, volume_dep, dependency('blkid'), dependency('libnbd')]
-
+unit_dir = get_option('prefix') / 'lib/systemd/system'
 module_path = get_option('prefix') / module_dir
 modules_from_bin = run_command(
     'realpath', '--canonicalize-missing', '--no-symlinks',
     '--relative-to=' + get_option('prefix') / get_option('bindir'), module_path, check: true)
 daemon_args = hardening + [
+    '-DUNIT_DIRECTORY="@0@"'.format(unit_dir),
     '-DMODULES="@0@"'.format(module_path),
     '-DMODULES_FROM_BIN="@0@"'.format(modules_from_bin.stdout().strip())]
+
+install_data('completion.bash', rename: 'nbdcrypt',
+             install_dir: get_option('datadir') / 'bash-completion/completions')

@@ -39,8 +39,8 @@ int io_engine_parse(const char *name, enum io_engine *engine, struct error *erro
             *engine = (enum io_engine)i;
             return 0;
         }
-    error_set(error, EINVAL, "unknown I/O engine \"%s\"", name);
-    return error_hint(error, -EINVAL, "use auto, io_uring or pread");
+    return error_set(error, EINVAL, "unknown I/O engine \"%s\"" HINT "use auto, io_uring or pread",
+                     name);
 }
 
 int file_reopen(int fd, int flags)

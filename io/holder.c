@@ -1,8 +1,8 @@
 #include "io/holder.h"
 
-#include "base/cleanup.h"
 #include "base/fd.h"
 #include "base/file_id.h"
+#include "base/proc.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -14,8 +14,6 @@
 #include <sys/sysmacros.h>
 
 #define LOCK_BASE_BYTES (INT64_MAX - INT32_MAX)
-
-#define auto_glob __attribute__((cleanup(globfree)))
 
 off_t holder_lock_bytes(void)
 {
@@ -38,21 +36,22 @@ bool holder_is_reader(const char *path)
 }
 
 /* Another process that has the file open, preferably with a lock; or 0. */
-static long find_in_proc(const struct stat *wanted)
+static pid_t find_in_proc(const struct stat *wanted)
 {
-    auto_glob glob_t links = { 0 };
-    long found = 0;
-    glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &links);
-    for (size_t i = 0; i < links.gl_pathc; i++) {
-        const char *link = links.gl_pathv[i];
-        long pid = strtol(link + strlen("/proc/"), NULL, 10);
-        if (pid == getpid() || !file_id_equal(file_id_of_path(link), file_id_of_status(wanted)))
-            continue;
-        char details[1024];
-        file_read_text(details, sizeof details, "/proc/%ld/fdinfo%s", pid, strrchr(link, '/'));
-        if (strstr(details, "\nlock:"))
-            return pid;
-        found = pid;
+    auto_release(closedir) DIR *processes = proc_list(0, NULL);
+    pid_t found = 0;
+    for (pid_t pid; (pid = proc_next(processes)) > 0;) {
+        auto_release(closedir) DIR *fds = pid == getpid() ? NULL : proc_list(pid, "fd");
+        for (int fd; (fd = proc_next(fds)) >= 0;) {
+            char text[1024];
+            snprintf(text, sizeof text, "/proc/%d/fd/%d", pid, fd);
+            if (!file_id_equal(file_id_of_path(text), file_id_of_status(wanted)))
+                continue;
+            file_read_text(text, sizeof text, "/proc/%d/fdinfo/%d", pid, fd);
+            if (strstr(text, "\nlock:"))
+                return pid;
+            found = pid;
+        }
     }
     return found;
 }
@@ -74,7 +73,7 @@ int holder_blame_lock(const char *path, int fd, struct error *error)
         error_set(error, EBUSY, "%s is in use by %s (pid %ld)", path, name, pid);
     else
         error_set(error, EBUSY, "%s is in use by a program that this user cannot see", path);
-    return error_hint(error, -EBUSY, "%s",
+    return error_hint(error, "%s",
                       ours ? "stop it first; nbdcrypt status lists open volumes, and nbdcrypt "
                              "close ends one"
                            : "stop that program first");
@@ -99,11 +98,11 @@ int holder_blame_device(const char *path, const struct stat *status, struct erro
     const struct mntent *mount = NULL;
     while (mounts && (mount = getmntent(mounts)) && !is_on(mount->mnt_fsname, status))
         ;
-    if (mount) {
-        error_set(error, EBUSY, "%s is in use: %s is mounted on %s", path, mount->mnt_fsname,
-                  mount->mnt_dir);
-        error_hint(error, -EBUSY, "unmount it first, if it is the device that you mean");
-    }
+    if (mount)
+        error_set(error, EBUSY,
+                  "%s is in use: %s is mounted on %s" HINT
+                  "unmount it first, if it is the device that you mean",
+                  path, mount->mnt_fsname, mount->mnt_dir);
     if (mounts)
         endmntent(mounts);
     if (mount)
@@ -112,14 +111,16 @@ int holder_blame_device(const char *path, const struct stat *status, struct erro
     auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (conflicting_lock(fd).l_type != F_UNLCK || (fd >= 0 && find_in_proc(status)))
         return holder_blame_lock(path, fd, error);
-    error_set(error, EBUSY, "%s is in use by the kernel, as by dm-crypt, RAID or swap", path);
-    return error_hint(error, -EBUSY, "lsblk shows what is on top of it; close that first");
+    return error_set(error, EBUSY,
+                     "%s is in use by the kernel, as by dm-crypt, RAID or swap" HINT
+                     "lsblk shows what is on top of it; close that first",
+                     path);
 }
 
 int holder_check_loops(const char *path, const struct stat *status, bool writable,
                        struct error *error)
 {
-    auto_glob glob_t loops = { 0 };
+    auto_clear(globfree) glob_t loops = { 0 };
     auto_free char *canonical = realpath(path, NULL);
     glob("/sys/block/loop*", GLOB_NOSORT, NULL, &loops);
     for (size_t i = 0; i < loops.gl_pathc; i++) {
@@ -136,8 +137,10 @@ int holder_check_loops(const char *path, const struct stat *status, bool writabl
         if (!writable && readonly[0] == '1')
             continue;
         const char *name = strrchr(loop, '/');
-        error_set(error, EBUSY, "%s is in use by the loop device /dev%s", path, name);
-        return error_hint(error, -EBUSY, "close what uses it, then run: losetup -d /dev%s", name);
+        return error_set(error, EBUSY,
+                         "%s is in use by the loop device /dev%s" HINT
+                         "close what uses it, then run: losetup -d /dev%s",
+                         path, name, name);
     }
     return 0;
 }

@@ -19,11 +19,10 @@ static int refuse_open(const char *path, bool writable, int errnum, struct error
     int result = error_system(error, errnum, "cannot open %s%s", path,
                               writable && errnum != ENOENT ? " for writing" : "");
     if (errnum == ENOENT)
-        return error_hint(error, result, "check the path; nbdcrypt format makes a new volume");
-    if (errnum == EROFS || (writable && errnum == EACCES && access(path, R_OK) == 0))
-        return error_hint(error, result, "use sudo, or only read it, with --readonly");
+        return error_hint(error, "check the path; nbdcrypt format makes a new volume");
+
     if (errnum == EACCES || errnum == EPERM)
-        return error_hint(error, result, "use sudo, or change its permissions");
+        return error_hint(error, "use sudo, or change its permissions");
     return result;
 }
 
@@ -34,11 +33,10 @@ static int open_with(const char *path, bool writable, bool exclusive, struct sta
     if (stat(path, status) < 0)
         return refuse_open(path, writable, errno, error);
     bool is_device = S_ISBLK(status->st_mode);
-    if (!is_device && !S_ISREG(status->st_mode)) {
-        error_set(error, ENOTBLK, "%s is %s", path,
-                  S_ISDIR(status->st_mode) ? "a directory" : "neither a file nor a disk");
-        return error_hint(error, -ENOTBLK, "name an image file or a block device");
-    }
+    if (!is_device && !S_ISREG(status->st_mode))
+        return error_set(error, ENOTBLK, "%s is %s" HINT "name an image file or a block device",
+                         path,
+                         S_ISDIR(status->st_mode) ? "a directory" : "neither a file nor a disk");
 
     int flags = (writable ? O_RDWR : O_RDONLY) | (exclusive && is_device ? O_EXCL : 0);
     auto_close int fd = open(path, flags | O_CLOEXEC | O_NOCTTY);
@@ -72,8 +70,9 @@ int disk_open_locked(const char *path, bool writable, struct error *error)
     if (fcntl(fd, F_OFD_SETLK, &lock) < 0) {
         if (errno == EAGAIN || errno == EACCES)
             return holder_blame_lock(path, fd, error);
-        int result = error_system(error, errno, "cannot lock %s", path);
-        return error_hint(error, result, "keep it on a filesystem that has working locks");
+        return error_system(error, errno,
+                            "cannot lock %s" HINT "keep it on a filesystem that has working locks",
+                            path);
     }
     /* qemu's writers take only shared locks, on byte 101. */
     struct flock qemu_writer = { .l_type = F_WRLCK, .l_start = 101, .l_len = 1 };

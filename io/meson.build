@@ -1,6 +1,5 @@
+io_sources = files('aligned_store.c', 'call_store.c', 'file_store.c', 'holder.c', 'lock.c', 'ring.c',
+                   'window_store.c')
 io_deps = [base_dep, uring, threads]
-io_lib = static_library(
-    'io',
-    files('aligned_store.c', 'file_store.c', 'holder.c', 'lock.c', 'ring.c', 'window_store.c'),
-    c_args: hardening, dependencies: io_deps)
+io_lib = static_library('io', io_sources, c_args: hardening, dependencies: io_deps)
 io_dep = declare_dependency(link_with: io_lib, dependencies: io_deps)

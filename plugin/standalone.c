@@ -2,10 +2,10 @@
 
 #include <nbdkit-filter.h>
 
+#include "base/key_file.h"
 #include "io/file_store.h"
 #include "io/lock.h"
 #include "plugin/complain.h"
-#include "volume/key_file.h"
 #include "volume/luks/protect.h"
 
 #include <string.h>
@@ -15,16 +15,15 @@ static bool from_key_file;
 static int keyslot = LUKS_ANY_KEYSLOT;
 static int header_fd = -1;
 static bool allow_discards;
-static int refusal_result; /* why the volume must not be written, or 0 */
-static struct error refusal;
+static struct error refusal; /* why the volume must not be written, if so */
 
 static int read_passphrase(const char *value, struct error *error)
 {
     char *text;
-    if (!strchr("+-", value[0]) || !value[0]) {
-        error_set(error, EINVAL, "a passphrase among the arguments is visible to every user");
-        return error_hint(error, -EINVAL, "use passphrase=-, passphrase=+FILE or key-file=FILE");
-    }
+    if (!strchr("+-", value[0]) || !value[0])
+        return error_set(error, EINVAL,
+                         "a passphrase among the arguments is visible to every user" HINT
+                         "use passphrase=-, passphrase=+FILE or key-file=FILE");
     if (nbdkit_read_password(value, &text) < 0)
         return error_set(error, EINVAL, "cannot read the passphrase");
     passphrase = secret_copy(text, strlen(text));
@@ -82,16 +81,21 @@ int standalone_unlock(struct store *store, struct volume_spec *spec, struct secr
     if (result < 0 || (result = luks_read(&luks, header, error)) < 0 ||
         (result = luks_volume_spec(luks, detached != NULL, spec, error)) < 0)
         return result;
-    refusal_result = detached ? luks_protect(store, spec, luks, &refusal) : 0;
+    if (detached && luks_protect(store, spec, luks, error) < 0)
+        refusal = *error;
     spec->allow_discards |= allow_discards;
-    result = luks_unlock(luks, header, secret, keyslot, key, error);
+    if (keyslot < LUKS_ANY_KEYSLOT || keyslot >= LUKS_MAX_KEYSLOTS)
+        return error_set(error, EINVAL, "key-slot takes a number from 0 to %d",
+                         LUKS_MAX_KEYSLOTS - 1);
+    result = luks_unlock(luks, header, secret, luks_keyslot_set(keyslot), key, error);
     secret_wipe_stack();
-    return from_key_file ? key_file_hint(secret, result, error) : result;
+    if (result == -EKEYREJECTED && from_key_file)
+        key_file_hint(secret, error);
+    return result;
 }
 
 int standalone_check_writable(struct error *error)
 {
-    if (refusal_result < 0)
-        *error = refusal;
-    return refusal_result;
+    *error = refusal;
+    return refusal.result;
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/secret.h"
 #include "io/store.h"
-#include "volume/secret.h"
 #include "volume/spec.h"
 
 /* Returns 1 for a parameter that is ours, 0 for another's, or -1 after logging. */

@@ -32,10 +32,10 @@ int supervised_receive(struct volume_spec *spec, struct secret **key, struct car
     const struct handover_request *request = (void *)message->data;
     if (recv(HANDOVER_SOCKET_FD, message->data, message->bytes, MSG_TRUNC) != sizeof *request ||
         strncmp(request->version, NBDCRYPT_VERSION, sizeof request->version) != 0 ||
-        request->key_bytes > sizeof request->key) {
-        error_set(error, EPROTO, "the filter and the command are of different versions");
-        return error_hint(error, -EPROTO, "close the volume and open it again");
-    }
+        request->key_bytes > sizeof request->key)
+        return error_set(error, EPROTO,
+                         "the filter and the command are of different versions" HINT
+                         "close the volume and open it again");
     *carryover = mmap(NULL, sizeof **carryover, PROT_READ | PROT_WRITE, MAP_SHARED,
                       HANDOVER_CARRYOVER_FD, 0);
     *spec = request->spec;
@@ -54,28 +54,28 @@ static void *await_stop(void *volume)
     char byte;
     while (recv(HANDOVER_SOCKET_FD, &byte, 1, 0) < 0 && errno == EINTR)
         ;
-    struct handover_reply reply = { .result = volume_finish(volume) };
+    struct handover_reply reply = { .error.result = volume_finish(volume) };
     send_reply(&reply);
     /* Whoever waits for the disk's lock must then find the socket dead, too. */
     close(HANDOVER_LISTEN_FD);
-    _exit(reply.result < 0);
+    _exit(reply.error.result < 0);
 }
 
 void supervised_reply(struct volume *volume, int result, const struct error *error)
 {
-    struct handover_reply reply = { .result = result };
+    struct handover_reply reply = { 0 };
     pthread_t thread;
     if (result < 0) {
-        snprintf(reply.error.message, sizeof reply.error.message, "%s", error->message);
-        snprintf(reply.error.hint, sizeof reply.error.hint, "%s", error->hint);
+        reply.error = *error;
+        reply.error.result = result;
     } else {
         reply.size_bytes = volume_size_bytes(volume);
         snprintf(reply.simd_kernel, sizeof reply.simd_kernel, "%s", volume_simd_kernel(volume));
         if (pthread_create(&thread, NULL, await_stop, volume) != 0)
-            reply.result = error_no_memory(&reply.error);
+            error_no_memory(&reply.error);
     }
     send_reply(&reply);
-    if (reply.result < 0)
+    if (reply.error.result < 0)
         _exit(1);
 }
 

@@ -24,8 +24,7 @@ static unsigned connection_count;
 static void close_disk(void)
 {
     store_free(TAKE(store));
-    if (fd >= 0)
-        close(take_fd(&fd));
+    fd_close(&fd);
 }
 
 static void uring_unload(void)

@@ -1,3 +1,6 @@
+generator_dir = get_option('prefix') / 'lib/systemd/system-generators'
+udev_dir = get_option('prefix') / 'lib/udev'
+
 paths = {'bindir': get_option('prefix') / get_option('bindir')}
 
 foreach unit : ['nbdcrypt@.service', 'nbdcrypt-sleep.service']

@@ -75,19 +75,16 @@ static bool is_spelled(const char *text, const char *spelling, uint64_t *iv_mask
 static bool from_long_name(struct cipher_spec *spec, const char *text)
 {
     uint64_t iv_mask;
-    for (size_t i = 0; cipher_at(i); i++) {
+    for (size_t i = 0; cipher_at(i); i++)
         if (is_spelled(text, cipher_at(i)->luks_name, &iv_mask))
             return from_short_name(spec, cipher_at(i)->name, iv_mask);
-    }
-    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+    for (size_t i = 0; i < COUNT_OF(aliases); i++)
         if (is_spelled(text, aliases[i].spelling, &iv_mask))
             return from_short_name(spec, aliases[i].name, iv_mask);
-    }
-    for (size_t i = 0; aead_at(i); i++) {
+    for (size_t i = 0; aead_at(i); i++)
         if (from_short_name(spec, aead_at(i)->name, UINT64_MAX) &&
             strcmp(text, spec->luks_name) == 0)
             return true;
-    }
     if (strcmp(text, ESSIV_LUKS_NAME) == 0 || strcmp(text, "capi:cbc(aes)-essiv:sha256") == 0)
         return from_short_name(spec, ESSIV_NAME, UINT64_MAX);
     return false;
@@ -103,8 +100,8 @@ int cipher_spec_parse(struct cipher_spec *spec, const char *text, struct error *
         size_t used = strlen(names);
         snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", cipher_spec_name_at(i));
     }
-    error_set(error, ENOTSUP, "the cipher '%.128s' is not supported", text);
-    return error_hint(error, -ENOTSUP, "the ciphers are %s", names);
+    return error_set(error, ENOTSUP,
+                     "the cipher '%.128s' is not supported" HINT "the ciphers are %s", text, names);
 }
 
 int cipher_spec_check_key(const struct cipher_spec *spec, size_t key_bytes, struct error *error)

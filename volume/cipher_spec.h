@@ -29,5 +29,5 @@ int cipher_spec_parse(struct cipher_spec *spec, const char *text, struct error *
 /* Returns 0, or -ENOTSUP if the cipher has no key of that size. */
 int cipher_spec_check_key(const struct cipher_spec *spec, size_t key_bytes, struct error *error);
 
-/* The short names that --cipher offers, the default first; then NULL. */
+/* The short names that users choose from, the default first; then NULL. */
 const char *cipher_spec_name_at(size_t index);

@@ -24,7 +24,6 @@ struct handover_request {
 };
 
 struct handover_reply {
-    int result;
     struct error error;
     uint64_t size_bytes;
     char simd_kernel[32];

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/secret.h"
 #include "io/store.h"
 #include "volume/carryover.h"
 #include "volume/doubts.h"
-#include "volume/secret.h"
 #include "volume/spec.h"
 
 /* The most that one read or write carries. It bounds a worker's memory, and stays in the cache

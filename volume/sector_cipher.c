@@ -20,11 +20,11 @@ static int key_wide(struct sector_cipher *cipher, const struct cipher *wide,
     cipher->state = secret_new(wide->state_bytes);
     if (!cipher->state)
         return error_no_memory(error);
-    if (!cipher_self_test(wide, simd, cipher->state->data)) {
-        error_set(error, EIO, "%s failed its self-test on the %s SIMD kernel", wide->name,
-                  simd->name);
-        return error_hint(error, -EIO, "report this; NBDCRYPT_KERNEL=portable may get past it");
-    }
+    if (!cipher_self_test(wide, simd, cipher->state->data))
+        return error_set(error, EIO,
+                         "%s failed its self-test on the %s SIMD kernel" HINT
+                         "report this; NBDCRYPT_KERNEL=portable may get past it",
+                         wide->name, simd->name);
     if (cipher_set_key(wide, simd, cipher->state->data, key->data, key->bytes) < 0)
         return error_set(error, ENOTSUP, "%s does not take this key", wide->name);
     return 0;
@@ -40,18 +40,18 @@ int sector_cipher_check_size(uint32_t sector_bytes, struct error *error)
                      sector_bytes);
 }
 
-int sector_cipher_new(struct sector_cipher **result, const struct volume_spec *spec,
+int sector_cipher_new(struct sector_cipher **made, const struct volume_spec *spec,
                       const struct secret *key, struct error *error)
 {
     struct cipher_spec parsed;
-    int r = cipher_spec_parse(&parsed, spec->cipher, error);
-    if (r < 0)
-        return r;
+    int result = cipher_spec_parse(&parsed, spec->cipher, error);
+    if (result < 0)
+        return result;
     if (parsed.kind == CIPHER_AUTHENTICATED)
         return error_set(error, ENOTSUP, "%s works only in an authenticated volume", parsed.name);
-    if ((r = cipher_spec_check_key(&parsed, key->bytes, error)) < 0 ||
-        (r = sector_cipher_check_size(spec->sector_bytes, error)) < 0)
-        return r;
+    if ((result = cipher_spec_check_key(&parsed, key->bytes, error)) < 0 ||
+        (result = sector_cipher_check_size(spec->sector_bytes, error)) < 0)
+        return result;
 
     auto_release(sector_cipher_free) struct sector_cipher *cipher = calloc(1, sizeof *cipher);
     if (!cipher)
@@ -64,15 +64,15 @@ int sector_cipher_new(struct sector_cipher **result, const struct volume_spec *s
         .sector_bytes = spec->sector_bytes,
     };
     if (parsed.kind == CIPHER_WIDE) {
-        r = key_wide(cipher, parsed.wide, key, error);
+        result = key_wide(cipher, parsed.wide, key, error);
     } else {
         cipher->simd_kernel = "openssl";
-        r = aes_sectors_new(&cipher->aes, parsed.kind, key, error);
+        result = aes_sectors_new(&cipher->aes, parsed.kind, key, error);
     }
     secret_wipe_stack();
-    if (r < 0)
-        return r;
-    *result = TAKE(cipher);
+    if (result < 0)
+        return result;
+    *made = TAKE(cipher);
     return 0;
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/secret.h"
 #include "volume/cipher_spec.h"
-#include "volume/secret.h"
 #include "volume/spec.h"
 
 struct sector_cipher;

@@ -46,7 +46,7 @@ struct aes_sectors {
 
 static void take_functions(struct mode *mode, const OSSL_DISPATCH *function)
 {
-    for (; function->function_id; function++) {
+    for (; function->function_id; function++)
         if (function->function_id == OSSL_FUNC_CIPHER_NEWCTX)
             mode->new_context = OSSL_FUNC_cipher_newctx(function);
         else if (function->function_id == OSSL_FUNC_CIPHER_FREECTX)
@@ -57,7 +57,6 @@ static void take_functions(struct mode *mode, const OSSL_DISPATCH *function)
             mode->init[AES_SECTORS_DECRYPT] = OSSL_FUNC_cipher_decrypt_init(function);
         else if (function->function_id == OSSL_FUNC_CIPHER_CIPHER)
             mode->apply = OSSL_FUNC_cipher_cipher(function);
-    }
 }
 
 static int load_mode(struct mode *mode, size_t key_bits, const char *chaining, struct error *error)
@@ -105,13 +104,13 @@ static int prepare_essiv(struct aes_sectors *aes, const struct secret *key, stru
     auto_release(secret_free) struct secret *salt = secret_new(ESSIV_SALT_BYTES);
     if (!salt || !EVP_Digest(key->data, key->bytes, salt->data, NULL, EVP_sha256(), NULL))
         return error_no_memory(error);
-    int r = load_mode(&aes->iv_mode, ESSIV_SALT_BYTES * 8, "ECB", error);
-    for (size_t i = 0; r == 0 && i < aes->lane_count; i++)
-        r = new_context(&aes->lanes[i].iv, &aes->iv_mode, AES_SECTORS_ENCRYPT, salt, error);
-    return r;
+    int result = load_mode(&aes->iv_mode, ESSIV_SALT_BYTES * 8, "ECB", error);
+    for (size_t i = 0; result == 0 && i < aes->lane_count; i++)
+        result = new_context(&aes->lanes[i].iv, &aes->iv_mode, AES_SECTORS_ENCRYPT, salt, error);
+    return result;
 }
 
-int aes_sectors_new(struct aes_sectors **result, enum cipher_kind kind, const struct secret *key,
+int aes_sectors_new(struct aes_sectors **made, enum cipher_kind kind, const struct secret *key,
                     struct error *error)
 {
     bool xts = kind == CIPHER_AES_XTS;
@@ -127,16 +126,17 @@ int aes_sectors_new(struct aes_sectors **result, enum cipher_kind kind, const st
     for (size_t i = 0; i < aes->lane_count; i++)
         pthread_mutex_init(&aes->lanes[i].mutex, NULL);
 
-    int r = load_mode(&aes->data_mode, (xts ? half : key->bytes) * 8, xts ? "XTS" : "CBC", error);
-    for (size_t i = 0; r == 0 && i < aes->lane_count; i++) {
-        for (int direction = 0; r == 0 && direction < 2; direction++)
-            r = new_context(&aes->lanes[i].data[direction], &aes->data_mode, direction, key, error);
-    }
-    if (r == 0 && !xts)
-        r = prepare_essiv(aes, key, error);
-    if (r == 0)
-        *result = TAKE(aes);
-    return r;
+    int result =
+        load_mode(&aes->data_mode, (xts ? half : key->bytes) * 8, xts ? "XTS" : "CBC", error);
+    for (size_t i = 0; result == 0 && i < aes->lane_count; i++)
+        for (int direction = 0; result == 0 && direction < 2; direction++)
+            result =
+                new_context(&aes->lanes[i].data[direction], &aes->data_mode, direction, key, error);
+    if (result == 0 && !xts)
+        result = prepare_essiv(aes, key, error);
+    if (result == 0)
+        *made = TAKE(aes);
+    return result;
 }
 
 static void free_context(const struct mode *mode, void *context)

@@ -1,8 +1,8 @@
 /* AES-XTS and AES-CBC-ESSIV over sectors, through OpenSSL. Only sector_cipher.c calls this. */
 #pragma once
 
+#include "base/secret.h"
 #include "volume/cipher_spec.h"
-#include "volume/secret.h"
 
 struct aes_sectors;
 

@@ -45,8 +45,32 @@ int volume_spec_resolve(struct volume_spec *spec, struct store *store, struct er
                   size_text(spec->area_bytes - room).text);
     else
         return 0;
-    return error_hint(error, -ENODATA,
-                      "check that it was copied whole; a detached header goes with --header");
+    return error_hint(
+        error, "check that it was copied whole; a detached header is named apart from its data");
+}
+
+bool volume_spec_is_authenticated(const struct volume_spec *spec)
+{
+    struct cipher_spec cipher;
+    return cipher_spec_parse(&cipher, spec->cipher, &(struct error){ 0 }) == 0 &&
+           cipher.kind == CIPHER_AUTHENTICATED;
+}
+
+uint64_t volume_spec_usable_bytes(const struct volume_spec *spec, uint64_t area_bytes)
+{
+    return volume_spec_is_authenticated(spec) ? auth_usable_bytes(area_bytes, spec->sector_bytes)
+                                              : round_down(area_bytes, spec->sector_bytes);
+}
+
+int64_t volume_spec_area_bytes(const struct volume_spec *spec, uint64_t usable_bytes,
+                               struct error *error)
+{
+    uint64_t bytes = round_up(usable_bytes, spec->sector_bytes);
+    if (volume_spec_is_authenticated(spec))
+        bytes = auth_area_bytes(bytes, spec->sector_bytes);
+    if (bytes < usable_bytes || bytes > INT64_MAX - spec->offset_bytes)
+        return error_set(error, EINVAL, "the size is too large for any file or disk");
+    return (int64_t)bytes;
 }
 
 static int open_layout(struct volume *volume, struct store *store, const struct volume_spec *spec,
@@ -60,9 +84,10 @@ static int open_layout(struct volume *volume, struct store *store, const struct 
         return layout_auth_open(&volume->layout, store, spec, key, volume->carryover, error);
     if (!auth_key_is_marked(key))
         return layout_plain_open(&volume->layout, store, spec, key, error);
-    error_set(error, EBADMSG, "the volume is authenticated, but its header now names %s",
-              spec->cipher);
-    return error_hint(error, -EBADMSG, "the header was altered; nbdcrypt header restore mends it");
+    return error_set(error, EBADMSG,
+                     "the volume is authenticated, but its header now names %s" HINT
+                     "the header was altered; nbdcrypt header restore mends it",
+                     spec->cipher);
 }
 
 int volume_open(struct volume **opened, struct store *store, const struct volume_spec *given,

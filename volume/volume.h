@@ -2,16 +2,26 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/secret.h"
 #include "io/store.h"
 #include "volume/carryover.h"
 #include "volume/doubts.h"
-#include "volume/secret.h"
 #include "volume/spec.h"
 
 struct volume;
 
 /* Turn an area "to the store's end" into a size, and check that the area lies in the store. */
 int volume_spec_resolve(struct volume_spec *spec, struct store *store, struct error *error);
+
+/* Whether the spec's cipher is an authenticated one. */
+bool volume_spec_is_authenticated(const struct volume_spec *spec);
+
+/* How much plaintext a data area holds under that cipher and sector size. */
+uint64_t volume_spec_usable_bytes(const struct volume_spec *spec, uint64_t area_bytes);
+
+/* The reverse: the smallest data area for that much, or -EINVAL if no store could hold it. */
+int64_t volume_spec_area_bytes(const struct volume_spec *spec, uint64_t usable_bytes,
+                               struct error *error);
 
 /* Borrows the store, and carryover unless it is null, until volume_free; keeps neither spec nor
  * key. */

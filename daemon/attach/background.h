@@ -1,10 +1,15 @@
-/* Unlocking a volume at the terminal, and leaving its supervisor behind. */
+/* Leaving a process behind, once it has done at the terminal what needs one. */
 #pragma once
 
-#include "daemon/attach/record.h"
-#include "daemon/options.h"
+#include "base/error.h"
 
-/* Attach image, and return its record once it is usable. Without a name, one is made from the
- * image's. mount_point may be null. Only the calling process returns. */
-int background_attach(struct record *record, const char *image, const char *name,
-                      const char *mount_point, const struct options *options, struct error *error);
+/* Run body in a child. Returns when that calls background_ready, or else with its result. */
+int background_run(int (*body)(void *context, struct error *error), void *context,
+                   struct error *error);
+
+/* For the child: give up the terminal, the working directory and what the shell left open. Its
+ * messages and its children's still reach the terminal. */
+int background_leave_terminal(struct error *error);
+
+/* Then: send all further messages to the system log, and let the parent go. */
+int background_ready(struct error *error);

@@ -4,16 +4,18 @@
 
 #include "base/error.h"
 #include "base/file_id.h"
-#include "daemon/attach/name.h"
+#include "base/tag.h"
 #include "volume/spec.h"
 
+#include <json-c/json.h>
 #include <limits.h>
 
+#define RECORD_NAME_MAX 48
 #define RECORD_DIRECTORY_BYTES 96 /* leaves room for a socket's name in a sockaddr_un */
 
 struct record {
     /* These three come from the registry, not from the file. */
-    char name[ATTACH_NAME_MAX + 1];
+    char name[RECORD_NAME_MAX + 1];
     char directory[RECORD_DIRECTORY_BYTES];
     bool supervised;
 
@@ -26,16 +28,13 @@ struct record {
     char backing[PATH_MAX];
     /* What else it is known by, so that nobody need ask a disk that may have stalled. */
     struct file_id backing_id;
-    char uuid[48];
-    char label[160];
-    char partition_uuid[48];
-    char partition_label[160];
-    /* As a target's name and words, but true in any working directory. */
+    char tags[TAG_NONE][160];
+    /* As an image's name and words, but true in any working directory. */
     char title[PATH_MAX + 32];
     char words[2048];
 
     char cipher[VOLUME_CIPHER_NAME_BYTES];
-    char kernel[32];
+    char simd_kernel[32];
     char engine[32];
     uint64_t size_bytes;
     uint64_t sector_bytes;
@@ -43,9 +42,9 @@ struct record {
     bool discards;
     bool direct;
 
-    char route[8];
+    char route[16];
     char device[192];   /* the path for users */
-    char node[32];      /* "nbd0" or "loop3"; empty on the fuse route */
+    char node[32];      /* "nbd0" or "loop3"; empty without a block device */
     char identity[192]; /* tells our use of the node from a later one */
     char mount_point[PATH_MAX];
     bool made_mount_point;
@@ -58,7 +57,15 @@ struct record {
     uint64_t mount_namespace; /* the supervisor's */
 };
 
-#define RECORD_SET(field, text) snprintf(field, sizeof(field), "%s", text)
+/* A name is also a file name and a systemd instance: up to RECORD_NAME_MAX ASCII letters, digits,
+ * '_', '-' and '.', starting with neither of the last two. Returns 0 or -EINVAL. */
+int record_name_check(const char *name, struct error *error);
+
+/* A valid name that resembles an IMAGE operand: "disk" for "/srv/disk.img". */
+void record_name_suggest(char name[RECORD_NAME_MAX + 1], const char *image);
+
+/* Note in the record what the disk at record->backing is known by. */
+void record_identify(struct record *record);
 
 /* The names in a volume's directory. */
 #define RECORD_FILE "record.json"
@@ -75,8 +82,13 @@ struct record_path {
 };
 struct record_path record_path(const struct record *record, const char *entry);
 
-/* Replace the file in one step. */
-int record_save(const struct record *record, struct error *error);
+/* As JSON, to free; NULL without memory. An escaped byte takes at most six. */
+#define RECORD_MAX_TEXT_BYTES (8 * sizeof(struct record))
+char *record_to_text(const struct record *record);
 
-/* Read the file in record->directory. What it lacks is left as it was. */
+/* The reverse. What text lacks is left as it was. */
+void record_from_text(struct record *record, const char *text);
+
+/* The same for the file in record->directory, which is replaced in one step. */
+int record_save(const struct record *record, struct error *error);
 void record_load(struct record *record);

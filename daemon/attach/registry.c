@@ -1,14 +1,17 @@
 #include "daemon/attach/registry.h"
 
-#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/path.h"
 #include "base/size.h"
-#include "daemon/attach/backing.h"
-#include "daemon/attach/device.h"
-#include "daemon/attach/footprint.h"
-#include "daemon/attach/mount_point.h"
-#include "daemon/attach/patience.h"
+#include "base/tag.h"
+#include "base/text.h"
+#include "daemon/image/address.h"
+#include "daemon/image/probe.h"
+#include "daemon/mount/footprint.h"
+#include "daemon/mount/mount.h"
+#include "daemon/route/route.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <stdio.h>
@@ -42,8 +45,8 @@ static void add_root(struct roots *roots, const char *path, const char *below)
 static void list_user_roots(struct roots *roots)
 {
     char usual[32], lasting[32];
-    snprintf(usual, sizeof(usual), "/run/user/%u", geteuid());
-    snprintf(lasting, sizeof(lasting), "/tmp/nbdcrypt-%u", geteuid());
+    snprintf(usual, sizeof usual, "/run/user/%u", geteuid());
+    snprintf(lasting, sizeof lasting, "/tmp/nbdcrypt-%u", geteuid());
     const char *session = getenv("XDG_RUNTIME_DIR");
 
     /* What is opened outside any session must not vanish with one. */
@@ -77,22 +80,26 @@ static int check_root(char root[PATH_MAX], const char *path, struct error *error
     struct stat status;
     if (lstat(path, &status) < 0 || !realpath(path, root))
         return error_system(error, errno, "cannot use %s", path);
-    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 022)) {
-        error_set(error, EACCES, "%s is not a directory that you alone can change", path);
-        return error_hint(error, -EACCES, "remove it, or name another in NBDCRYPT_RUNTIME_DIR");
-    }
+    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 022))
+        return error_set(error, EACCES,
+                         "%s is not a directory that you alone can change" HINT
+                         "remove it, or name another in NBDCRYPT_RUNTIME_DIR",
+                         path);
     return 0;
 }
 
-static int place(struct record *record, const char *root, const char *name, struct error *error)
+static int start_record(struct record *record, const char *root, const char *name,
+                        struct error *error)
 {
     *record = (struct record){ 0 };
-    snprintf(record->name, sizeof(record->name), "%.*s", ATTACH_NAME_MAX, name);
-    if (snprintf(record->directory, sizeof(record->directory), "%s/%s", root, name) <
-        (int)sizeof(record->directory))
+    snprintf(record->name, sizeof record->name, "%.*s", RECORD_NAME_MAX, name);
+    if (snprintf(record->directory, sizeof record->directory, "%s/%s", root, name) <
+        (int)sizeof record->directory)
         return 0;
-    error_set(error, EINVAL, "the path %s/%s is too long to hold a socket", root, name);
-    return error_hint(error, -EINVAL, "choose a shorter name, or a shorter NBDCRYPT_RUNTIME_DIR");
+    return error_set(error, EINVAL,
+                     "the path %s/%s is too long to hold a socket" HINT
+                     "choose a shorter name, or a shorter NBDCRYPT_RUNTIME_DIR",
+                     root, name);
 }
 
 int registry_prepare(struct record *record, const char *name, struct error *error)
@@ -103,7 +110,7 @@ int registry_prepare(struct record *record, const char *name, struct error *erro
     if (mkdir(roots.paths[0], 0700) < 0 && errno != EEXIST)
         return error_system(error, errno, "cannot make %s", roots.paths[0]);
     int result = check_root(root, roots.paths[0], error);
-    return result < 0 ? result : place(record, root, name, error);
+    return result < 0 ? result : start_record(record, root, name, error);
 }
 
 static int try_lock(const struct record *record, int kind)
@@ -114,20 +121,16 @@ static int try_lock(const struct record *record, int kind)
     if (flock(fd, kind | LOCK_NB) < 0)
         return errno == EWOULDBLOCK ? -EBUSY : -errno;
 
-    struct stat locked, named;
-    if (fstat(fd, &locked) < 0 || stat(record->directory, &named) < 0 ||
-        locked.st_ino != named.st_ino)
-        return -ENOENT;
-    return take_fd(&fd);
+    return file_is_same(fd, record->directory) ? take_fd(&fd) : -ENOENT;
 }
 
 int registry_lock(const struct record *record)
 {
-    struct patience patience = patience_for(LOCK_PATIENCE_MS);
+    struct deadline deadline = deadline_in(LOCK_PATIENCE_MS);
     int fd;
     do
         fd = try_lock(record, LOCK_EX);
-    while (fd == -EBUSY && patience_pause(&patience));
+    while (fd == -EBUSY && deadline_pause(&deadline));
     return fd;
 }
 
@@ -156,13 +159,13 @@ static int is_volume_entry(const struct dirent *entry)
 {
     struct error ignored;
     return (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN) &&
-           attach_name_check(entry->d_name, &ignored) == 0;
+           record_name_check(entry->d_name, &ignored) == 0;
 }
 
 static bool read_entry(struct record *record, const char *root, const char *name)
 {
     struct error ignored;
-    if (place(record, root, name, &ignored) < 0)
+    if (start_record(record, root, name, &ignored) < 0)
         return false;
     auto_close int fd = try_lock(record, LOCK_SH);
     record->supervised = fd == -EBUSY;
@@ -177,7 +180,7 @@ static int read_root(struct registry *registry, const char *root, struct error *
     if (count < 0)
         return error_system(error, errno, "cannot read %s", root);
     struct record *records =
-        reallocarray(registry->records, registry->count + count + 1, sizeof(*records));
+        reallocarray(registry->records, registry->count + count + 1, sizeof *records);
     registry->records = records ?: registry->records;
     for (int i = 0; i < count; i++) {
         if (records && read_entry(&records[registry->count], root, entries[i]->d_name))
@@ -200,7 +203,7 @@ int registry_read(struct registry *registry, struct error *error)
             continue;
         if (result < 0 || (result = read_root(registry, root, error)) < 0)
             return result;
-        RECORD_SET(previous, root);
+        TEXT_COPY(previous, root);
     }
     return 0;
 }
@@ -208,15 +211,15 @@ int registry_read(struct registry *registry, struct error *error)
 /* Until it is ready, a volume has its mount point to itself. After that the mount table tells. */
 static int check_rivals(const struct record *record, struct error *error)
 {
-    auto_registry struct registry registry = { 0 };
+    auto_clear(registry_clear) struct registry registry = { 0 };
     int result = registry_read(&registry, error);
     for (size_t i = 0; result == 0 && i < registry.count; i++) {
         const struct record *other = &registry.records[i];
         if (!other->supervised || other->ready ||
             strcmp(other->mount_point, record->mount_point) != 0)
             continue;
-        error_set(error, EBUSY, "%s is being mounted on %s", other->name, other->mount_point);
-        return error_hint(error, -EBUSY, "choose another directory");
+        return error_set(error, EBUSY, "%s is being mounted on %s" HINT "choose another directory",
+                         other->name, other->mount_point);
     }
     return result ?: mount_point_check(record, error);
 }
@@ -229,7 +232,7 @@ int registry_reserve_mount_point(const struct record *record, struct error *erro
     return check_rivals(record, error) ?: record_save(record, error);
 }
 
-void registry_release(struct registry *registry)
+void registry_clear(struct registry *registry)
 {
     free(registry->records);
     *registry = (struct registry){ 0 };
@@ -246,20 +249,44 @@ struct record *registry_find(const struct registry *registry, const char *name)
 static bool is_reached_at(const struct record *record, const char *text)
 {
     char path[PATH_MAX];
-    if (mount_point_resolve(path, text) < 0)
+    if (path_resolve(path, text) < 0)
         return false;
     if (strcmp(path, record->mount_point) == 0 || strcmp(path, record->device) == 0 ||
-        (record->supervised && record->node[0] &&
+        (record->supervised && route_of(record)->makes_block_device &&
          file_id_equal(file_id_of_path(path), file_id_of_path(record->device))))
         return true;
 
-    auto_footprint struct footprint footprint = { 0 };
+    auto_clear(footprint_clear) struct footprint footprint = { 0 };
     struct error ignored;
     footprint_read(&footprint, record, &ignored);
     for (size_t i = 0; i < footprint.mount_count; i++)
         if (mnt_fs_streq_target(footprint.mounts[i], path))
             return true;
     return false;
+}
+
+static bool has_tag(const struct record *record, const char *text)
+{
+    auto_free char *value = NULL;
+    enum tag tag = probe_parse_tag(text, &value);
+    return tag != TAG_NONE && record->tags[tag][0] &&
+           (tags[tag].ignores_case ? strcasecmp : strcmp)(value, record->tags[tag]) == 0;
+}
+
+bool registry_is_backing(struct record *record, const char *image)
+{
+    char path[PATH_MAX];
+    if (!record->backing[0])
+        return false;
+    if (record->supervised && !record->backing_id.device)
+        record_identify(record);
+    auto_free char *address = address_is(image) ? address_absolute(image) : NULL;
+    if (strcmp(address ?: image, record->backing) == 0 || has_tag(record, image))
+        return true;
+    /* The number of a dead volume's disk may have gone to another. */
+    return path_resolve(path, image) == 0 &&
+           (strcmp(path, record->backing) == 0 ||
+            (record->supervised && file_id_equal(file_id_of_path(path), record->backing_id)));
 }
 
 int registry_select(const struct registry *registry, const char *text, struct record **selected,
@@ -275,21 +302,19 @@ int registry_select(const struct registry *registry, const char *text, struct re
         }
     for (size_t i = 0; i < registry->count; i++) {
         struct record *record = &registry->records[i];
-        if (!is_reached_at(record, text) && !backing_is(record, text))
+        if (!is_reached_at(record, text) && !registry_is_backing(record, text))
             continue;
-        if (*selected) {
-            error_set(error, EINVAL, "%s is open both as %s and as %s", text, (*selected)->name,
-                      record->name);
-            return error_hint(error, -EINVAL, "give one of these names");
-        }
+        if (*selected)
+            return error_set(error, EINVAL,
+                             "%s is open both as %s and as %s" HINT "give one of these names", text,
+                             (*selected)->name, record->name);
         *selected = record;
     }
     if (*selected)
         return 0;
-    error_set(error, ENOENT, "%s is not an open volume", text);
-    return error_hint(error, -ENOENT, "%s",
-                      registry_hides_volumes() ? "if it was opened with sudo, use sudo here too"
-                                               : "nbdcrypt status lists those that are");
+    return error_set(error, ENOENT, "%s is not an open volume" HINT "%s", text,
+                     registry_hides_volumes() ? "if it was opened with sudo, use sudo here too"
+                                              : "nbdcrypt status lists those that are");
 }
 
 bool registry_hides_volumes(void)

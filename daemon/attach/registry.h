@@ -14,11 +14,14 @@ struct registry {
 
 /* Release the registry whatever the result. */
 int registry_read(struct registry *registry, struct error *error);
-void registry_release(struct registry *registry);
-#define auto_registry __attribute__((cleanup(registry_release)))
+void registry_clear(struct registry *registry);
 
 /* The volume of that name, or NULL. */
 struct record *registry_find(const struct registry *registry, const char *name);
+
+/* Whether an IMAGE operand means the volume's file or disk. Touches neither, unless the record
+ * comes from a release that noted none of its other names. */
+bool registry_is_backing(struct record *record, const char *image);
 
 /* The one volume that has text as its name or else as its backing, device or mount point. */
 int registry_select(const struct registry *registry, const char *text, struct record **selected,

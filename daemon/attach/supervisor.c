@@ -1,179 +1,366 @@
 #include "daemon/attach/supervisor.h"
 
-#include "base/size.h"
-#include "daemon/attach/control.h"
-#include "daemon/attach/patience.h"
-#include "daemon/process.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "daemon/attach/closing.h"
+#include "daemon/attach/loop.h"
+#include "daemon/attach/registry.h"
+#include "daemon/mount/unmount.h"
+#include "daemon/route/disk.h"
+#include "daemon/route/route.h"
+#include "daemon/system/mounts.h"
+#include "daemon/system/process.h"
+#include "daemon/system/report.h"
 
-#include <pthread.h>
-#include <sys/eventfd.h>
+#include <string.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 
-#define TICK_MS 1000
-#define STALL_MS 30000 /* how long a disk may finish nothing */
+#define STOP_PATIENCE_MS 3000 /* at shutdown its users have just been told to stop, too */
+#define FUSE2FS_PATIENCE_MS 20000
+#define FUSE2FS_STEP_MS 100
 
-struct job {
-    int (*run)(void *context, struct error *error);
-    void *context;
-    struct error *error;
-    int result;
-    int done_fd;
+/* A dead volume gives way to a new one with its name or mount point: most often it is the same
+ * drive, plugged in again. */
+static int make_room(const struct record *record, struct error *error)
+{
+    auto_clear(registry_clear) struct registry registry = { 0 };
+    int result = registry_read(&registry, error);
+    for (size_t i = 0; result == 0 && i < registry.count; i++) {
+        const struct record *other = &registry.records[i];
+        bool same_name = strcmp(other->name, record->name) == 0;
+        bool same_place = other->mount_point[0] && !strcmp(other->mount_point, record->mount_point);
+        if (other->supervised && same_name)
+            return error_set(error, EBUSY,
+                             "the name %s is in use, for %s" HINT
+                             "choose another, or run: nbdcrypt close %s",
+                             other->name, other->backing, other->name);
+        if (!other->supervised && (same_name || same_place))
+            result = closing_clear_up(other, false, error);
+    }
+    return result;
+}
+
+static int plan(struct record *record, const struct route **route,
+                const struct attach_request *request, struct error *error)
+{
+    const char *mount_point = request->mounting.point;
+    int result = record_name_check(request->name, error);
+    if (result == 0)
+        result = route_choose(route, request->route, mount_point, error);
+    if (result == 0)
+        result = registry_prepare(record, request->name, error);
+    if (result < 0)
+        return result;
+    if (mount_point && (result = path_resolve(record->mount_point, mount_point)) < 0)
+        return error_system(error, result,
+                            "cannot mount on %s" HINT "the directory above it must exist",
+                            mount_point);
+    result = make_room(record, error);
+    return result == 0 && mount_point ? mount_point_check(record, error) : result;
+}
+
+int supervisor_check(const struct attach_request *request, struct error *error)
+{
+    struct record record;
+    const struct route *route;
+    return plan(&record, &route, request, error);
+}
+
+/* Freeing memory may mean writing to the volume, so those who serve it must not wait for that, nor
+ * be killed for it. Their children inherit both settings. Both need CAP_SYS_RESOURCE; without it
+ * only the FUSE routes are in reach, whose dirty pages the kernel limits by itself. */
+static void join_writeback_path(void)
+{
+    if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) == 0)
+        file_write_text("/proc/self/oom_score_adj", "-900");
+}
+
+static void describe_image(struct record *record, const struct image *image)
+{
+    const struct place *data = &image->data;
+    auto_free char *title = place_name(data->path, data->partition);
+    auto_free char *words = image_words(data->path, data->partition, image->detached.path);
+    TEXT_COPY(record->backing, data->path);
+    TEXT_COPY(record->title, title ?: data->name);
+    TEXT_COPY(record->words, words ?: image->words);
+    record_identify(record);
+    TEXT_COPY(record->cipher, image->spec.cipher);
+    record->sector_bytes = image->spec.sector_bytes;
+    record->readonly = image->spec.readonly;
+}
+
+/* Start the server, and take the route. */
+static int attach(struct supervisor *supervisor, const struct image *image, struct error *error)
+{
+    const struct route *route = supervisor->route;
+    struct record *record = &supervisor->record;
+    struct link *link = &supervisor->link;
+    disk_inspect(&link->disk, &image->data);
+    describe_image(record, image);
+    TEXT_COPY(record->route, route->name);
+    record->discards = image->spec.allow_discards && route->passes_discards && !record->readonly;
+    if (image->request.allow_discards && !route->passes_discards)
+        report_warning("discards stay off: only the kernel route can pass them safely");
+
+    struct record_path socket = record_path(record, RECORD_SOCKET);
+    const struct server_request request = {
+        .image = image,
+        .serving = supervisor->request->serving,
+        .socket_path = socket.text,
+        .no_discards = !route->passes_discards,
+        .fail_stop = route->needs_fail_stop,
+        .waiter = link->waiter,
+    };
+    int result = record_save(record, error) ?: server_start(&link->server, &request, error);
+    if (result < 0)
+        return result;
+    result = route->attach(link, error);
+    loop_describe(supervisor);
+    return result ?: record_save(record, error);
+}
+
+static int mount_job(void *context, struct error *error)
+{
+    struct supervisor *supervisor = context;
+    return mount_filesystem(&supervisor->record, &supervisor->request->mounting,
+                            supervisor->link.disk.removable, &supervisor->fuse2fs, error);
+}
+
+static int ready_job(void *context, struct error *error)
+{
+    const struct supervisor *supervisor = context;
+    return supervisor->request->ready(supervisor->request->context, &supervisor->record, error);
+}
+
+static int bring_up(struct supervisor *supervisor, struct error *error)
+{
+    struct record *record = &supervisor->record;
+    int result = 0;
+    if (record->mount_point[0] && (result = mount_point_make(record, error)) == 0)
+        result =
+            record_save(record, error) ?: loop_run_job(supervisor, mount_job, supervisor, error);
+    if (result < 0 || supervisor->health != HEALTH_GOOD)
+        return result;
+    record->ready = true;
+    return record_save(record, error) ?: loop_run_job(supervisor, ready_job, supervisor, error);
+}
+
+/* fuse2fs writes its last blocks after the unmount, and then exits. Asked to, it does the same
+ * while it still has users; but a signal after the unmount would cut those writes short. So the
+ * time that the disk takes does not count. */
+static int await_fuse2fs(struct supervisor *supervisor, bool in_use, bool force,
+                         struct error *error)
+{
+    struct helper *fuse2fs = &supervisor->fuse2fs;
+    const struct server *server = supervisor->link.server;
+    int result = helper_wait(fuse2fs, 0, error);
+    for (int idle_ms = 0; result == -ETIMEDOUT && !in_use && idle_ms < FUSE2FS_PATIENCE_MS;) {
+        result = helper_wait(fuse2fs, FUSE2FS_STEP_MS, error);
+        struct server_status status;
+        server_get_status(server, &status);
+        idle_ms += status.awaits_disk && !server_has_died(server) ? 0 : FUSE2FS_STEP_MS;
+    }
+    if (result != -ETIMEDOUT)
+        return result;
+    if (!force)
+        return error_set(error, EBUSY,
+                         "fuse2fs does not end: it may be mounted somewhere out of sight" HINT
+                         "unmount it there, or add --force");
+    helper_signal(fuse2fs, SIGTERM);
+    helper_wait(fuse2fs, -1, error); /* it takes being interrupted for a failure */
+    return 0;
+}
+
+static void keep_first(struct error *first, int result, const struct error *error)
+{
+    if (result < 0 && first->result == 0) {
+        *first = *error;
+        first->result = result;
+    }
+}
+
+/* Unmount and flush. -EBUSY means that the volume is still in service. */
+static int take_out_of_use(struct supervisor *supervisor, unsigned flags, struct error *error)
+{
+    const struct record *record = &supervisor->record;
+    bool force = flags & UNMOUNT_FORCE, dead = flags & UNMOUNT_DEAD;
+    int forced = unmount_all(record, flags, error);
+    if (forced == -EBUSY && unmount_may_refuse(flags))
+        return error_as(error, EBUSY);
+    if (forced > 0 && !dead)
+        report_warning("%s was still in use: its users have been cut off", record->name);
+    if (forced == -EBUSY)
+        error_prefix(error, "%s was closed under a mount that stays", record->name);
+    struct error first = { 0 };
+    keep_first(&first, forced == -EBUSY ? -EIO : forced, error);
+
+    int result = await_fuse2fs(supervisor, forced != 0, force, error);
+    if (result == 0 && !force)
+        result = unmount_check_users(record, false, error);
+    if (result == -EBUSY)
+        return first.result ? error_prefix(error, "%s", first.message) : result;
+    keep_first(&first, result, error);
+    if (!dead)
+        keep_first(&first, unmount_flush_device(record, error), error);
+    *error = first;
+    return first.result;
+}
+
+/* What a job needs of the state, as it was when the job began. */
+struct close_task {
+    struct supervisor *supervisor;
+    enum wish wish;
+    bool dead;
 };
 
-void supervisor_release(struct supervisor *supervisor, bool unblock)
+static int close_job(void *context, struct error *error)
 {
-    close_at_exit(&supervisor->signal_fd);
-    close_at_exit(&supervisor->control_fd);
-    close_at_exit(&supervisor->job_fd);
-    if (unblock)
-        pthread_sigmask(SIG_SETMASK, &supervisor->old_mask, NULL);
+    const struct close_task *task = context;
+    if (task->dead)
+        return take_out_of_use(task->supervisor, UNMOUNT_FORCE | UNMOUNT_DEAD, error);
+    if (task->wish == WISH_CLOSE || task->wish == WISH_FORCE)
+        return take_out_of_use(task->supervisor, task->wish == WISH_FORCE ? UNMOUNT_FORCE : 0,
+                               error);
+
+    struct deadline deadline = deadline_in(STOP_PATIENCE_MS);
+    int result = -EBUSY;
+    while (task->wish == WISH_STOP &&
+           (result = take_out_of_use(task->supervisor, 0, error)) == -EBUSY &&
+           deadline_pause(&deadline))
+        continue;
+    return result == -EBUSY
+               ? take_out_of_use(task->supervisor, UNMOUNT_FORCE | UNMOUNT_REGARDLESS, error)
+               : result;
 }
 
-void supervisor_wish(struct supervisor *supervisor, enum wish wish)
+static int run_close_job(struct supervisor *supervisor, struct error *error)
 {
-    supervisor->stopping |= wish == WISH_STOP;
-    if (wish > supervisor->wish)
-        supervisor->wish = wish;
+    struct close_task task = { supervisor, supervisor->wish, supervisor->health != HEALTH_GOOD };
+    return loop_run_job(supervisor, close_job, &task, error);
 }
 
-static void take_request(struct supervisor *supervisor)
+/* Serve until the volume is out of use, or broken. */
+static int serve(struct supervisor *supervisor, struct error *error)
 {
-    enum control_request request;
-    auto_close int fd = control_accept(supervisor->control_fd, &request);
-    if (fd < 0)
-        return;
+    for (;;) {
+        loop_wait(supervisor);
+        if (supervisor->health != HEALTH_GOOD)
+            return 0;
+        enum wish wish = supervisor->wish;
+        int result = run_close_job(supervisor, error);
+        if (result != -EBUSY)
+            return result;
+        /* The refusal stands, unless more has happened meanwhile. */
+        if ((wish == WISH_CLOSE || wish == WISH_FORCE) && supervisor->wish == wish &&
+            supervisor->health == HEALTH_GOOD) {
+            loop_answer(supervisor, error, false);
+            supervisor->wish = WISH_NONE;
+        }
+    }
+}
+
+/* Returns 0 if all that the server acknowledged is on the disk. */
+static int stop_server(struct supervisor *supervisor, struct error *error)
+{
+    struct server *server = supervisor->link.server;
+    /* A server that died may have left acknowledged writes for the next one to finish. */
+    bool died = supervisor->health != HEALTH_GOOD || server_has_died(server);
+    if (died)
+        server_await_exit(server);
+    if (supervisor->health == HEALTH_ABANDONED)
+        return 0;
+    return (died ? server_restart(server, error) : 0) ?: server_stop(server, error);
+}
+
+/* Undo attach. Lost writes and a broken volume replace the outcome so far, which only follows from
+ * them. */
+static void detach(struct supervisor *supervisor, struct error *outcome)
+{
+    struct record *record = &supervisor->record;
+    struct link *link = &supervisor->link;
+    if (supervisor->health == HEALTH_GOOD)
+        route_detach(record);
+    helper_clear(&link->bridge);
+    if (supervisor->route->release)
+        supervisor->route->release(link);
 
     struct error error;
-    if (request == CONTROL_REFRESH) {
-        pipeline_describe(supervisor->pipeline);
-        control_answer(fd, record_save(supervisor->pipeline->record, &error), &error);
-    } else if (request == CONTROL_CLOSE || request == CONTROL_FORCE) {
-        supervisor_wish(supervisor, request == CONTROL_FORCE ? WISH_FORCE : WISH_CLOSE);
-        if (supervisor->waiter_count < SUPERVISOR_MAX_WAITERS)
-            supervisor->waiters[supervisor->waiter_count++] = take_fd(&fd);
-        else
-            control_answer(fd, error_set(&error, EBUSY, "it is already being closed"), &error);
+    int lost = 0;
+    if (link->server) {
+        keep_first(outcome, stop_server(supervisor, &error), &error);
+        lost = server_check_writes(link->server, record->title, outcome);
     }
+    server_free(TAKE(link->server));
+    disk_clear(&link->disk);
+    if (supervisor->health != HEALTH_GOOD && lost != -ENOSPC)
+        error_set(outcome, EIO, "%s has failed: %s" HINT "what was not yet flushed may be lost",
+                  record->name, record->failure);
 }
 
-/* Under force, a job that hangs counts too, even if nothing beneath it is waiting. */
-static void watch_for_stall(struct supervisor *supervisor)
+/* A volume's whole life. */
+static void supervise(struct supervisor *supervisor, const struct image *image,
+                      struct error *outcome)
 {
-    struct pipeline *pipeline = supervisor->pipeline;
-    struct pipeline_progress progress = pipeline_progress(pipeline);
-    bool forced = supervisor->wish == WISH_FORCE;
-    if (progress.count != supervisor->progress || !(progress.waiting || forced))
-        supervisor->progress_ms = now_ms();
-    supervisor->progress = progress.count;
+    enum supervision supervision = supervisor->request->supervision;
+    struct record *record = &supervisor->record;
+    struct error error;
+    keep_first(outcome, attach(supervisor, image, &error), &error);
+    bool attached = outcome->result == 0;
+    if (attached)
+        keep_first(outcome, bring_up(supervisor, &error), &error);
+    bool served = outcome->result == 0 && record->ready;
+    if (!served || supervision == SUPERVISE_ONCE)
+        loop_wish(supervisor, WISH_STOP);
+    if (attached)
+        keep_first(outcome, serve(supervisor, &error), &error);
 
-    bool overdue = now_ms() - supervisor->progress_ms > STALL_MS + progress.blind_ms;
-    pipeline->record->stalled = overdue || progress.stopped;
-    if (overdue && forced)
-        pipeline_abandon(pipeline);
-}
-
-/* One round of the loop. Returns whether fd, which may be -1, is readable. The pipeline is not
- * tended while it is the one that waits. */
-static bool step(struct supervisor *supervisor, int fd, int timeout_ms, bool tending)
-{
-    enum {
-        SIGNALS,
-        CONTROL,
-        AWAITED,
-        PIPELINE
-    };
-    struct pollfd events[PIPELINE + PIPELINE_EVENTS] = {
-        [SIGNALS] = { .fd = supervisor->signal_fd, .events = POLLIN },
-        [CONTROL] = { .fd = supervisor->control_fd, .events = POLLIN },
-        [AWAITED] = { .fd = fd, .events = POLLIN },
-    };
-    pipeline_events(supervisor->pipeline, events + PIPELINE);
-    poll(events, tending ? COUNT_OF(events) : PIPELINE, timeout_ms);
-
-    (tending ? pipeline_tend : pipeline_tend_disk)(supervisor->pipeline);
-    watch_for_stall(supervisor);
-    struct signalfd_siginfo received;
-    if (events[SIGNALS].revents && read(supervisor->signal_fd, &received, sizeof(received)) > 0)
-        supervisor_wish(supervisor, WISH_STOP);
-    if (events[CONTROL].revents)
-        take_request(supervisor);
-    return events[AWAITED].revents;
-}
-
-static int wait_for_pipeline(struct waiter *waiter, int fd, int timeout_ms)
-{
-    struct supervisor *supervisor = (struct supervisor *)waiter;
-    struct patience patience = patience_for(timeout_ms);
-    bool readable = false;
-    while (!supervisor->pipeline->abandoned && !readable) {
-        readable = step(supervisor, fd, timeout_ms < 0 ? TICK_MS : MIN(timeout_ms, TICK_MS), false);
-        if (timeout_ms >= 0 && patience_is_over(&patience))
-            break;
+    bool broken = supervisor->health != HEALTH_GOOD;
+    bool stays = broken && supervision == SUPERVISE_BACKGROUND && supervisor->wish < WISH_STOP;
+    if (broken && !stays)
+        run_close_job(supervisor, &error);
+    detach(supervisor, outcome);
+    if (stays) {
+        unmount_bridge(record);
+        record_save(record, &error);
+        supervisor->fuse2fs.pid = 0; /* it keeps the dead mount in place, and exits with it */
+    } else {
+        closing_remove(record);
     }
-    return supervisor->pipeline->abandoned ? -ECANCELED : readable;
+    helper_clear(&supervisor->fuse2fs);
 }
 
-int supervisor_init(struct supervisor *supervisor, struct pipeline *pipeline,
-                    const struct record *record, struct error *error)
+int supervisor_run(const struct image *image, const struct attach_request *request,
+                   struct error *error)
 {
-    *supervisor = (struct supervisor){
-        .waiter = { wait_for_pipeline },
-        .pipeline = pipeline,
-        .progress_ms = now_ms(),
-        .control_fd = -1,
+    struct supervisor supervisor = {
+        .request = request,
+        .link = { .record = &supervisor.record,
+                  .waiter = &supervisor.waiter,
+                  .bridge = HELPER_NONE },
+        .fuse2fs = HELPER_NONE,
     };
-    sigset_t signals;
-    process_stop_signals(&signals);
-    pthread_sigmask(SIG_BLOCK, &signals, &supervisor->old_mask);
+    struct record *record = &supervisor.record;
+    int result = plan(record, &supervisor.route, request, error);
+    auto_close int lock_fd = result < 0 ? result : registry_claim(record, error);
+    if (lock_fd < 0)
+        return lock_fd;
+    record->pid = getpid();
+    record->background = request->supervision == SUPERVISE_BACKGROUND;
+    record->mount_namespace = mounts_namespace();
 
-    supervisor->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    supervisor->job_fd = eventfd(0, EFD_CLOEXEC);
-    if (supervisor->signal_fd < 0 || supervisor->job_fd < 0)
-        return error_system(error, errno, "cannot wait for events");
-    supervisor->control_fd = control_listen(record, error);
-    return MIN(supervisor->control_fd, 0);
-}
-
-void supervisor_wait(struct supervisor *supervisor)
-{
-    while (supervisor->wish == WISH_NONE && !supervisor->pipeline->broken)
-        step(supervisor, -1, TICK_MS, true);
-}
-
-static void *run_job(void *context)
-{
-    struct job *job = context;
-    /* A job, and what it starts, is a user of the volume and no part of its way to the disk. */
-    prctl(PR_SET_IO_FLUSHER, 0, 0, 0, 0);
-    job->result = job->run(job->context, job->error);
-    eventfd_write(job->done_fd, 1);
-    return NULL;
-}
-
-int supervisor_run(struct supervisor *supervisor, int (*run)(void *context, struct error *error),
-                   void *context, struct error *error)
-{
-    struct job job = { run, context, error, 0, supervisor->job_fd };
-    pthread_t thread;
-    int errnum = pthread_create(&thread, NULL, run_job, &job);
-    if (errnum != 0)
-        return error_system(error, errnum, "cannot start a thread");
-
-    while (!step(supervisor, job.done_fd, TICK_MS, true))
-        continue;
-    eventfd_read(job.done_fd, &(eventfd_t){ 0 });
-    pthread_join(thread, NULL);
-    return job.result;
-}
-
-void supervisor_answer(struct supervisor *supervisor, int result, const struct error *error,
-                       bool final)
-{
-    while (supervisor->waiter_count > 0) {
-        int fd = supervisor->waiters[--supervisor->waiter_count];
-        control_answer(fd, result, error);
-        if (!final)
-            close(fd);
+    join_writeback_path();
+    result = loop_start(&supervisor, error);
+    if (result == 0 && request->mounting.point)
+        result = registry_reserve_mount_point(record, error);
+    if (result == 0) {
+        *error = (struct error){ 0 };
+        supervise(&supervisor, image, error);
+    } else {
+        registry_remove(record);
     }
+    loop_answer(&supervisor, error, true);
+    loop_clear(&supervisor, request->supervision == SUPERVISE_ONCE);
+    return error->result;
 }

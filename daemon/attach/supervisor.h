@@ -1,53 +1,37 @@
-/* The event loop of the process that keeps one volume attached. */
+/* The process that keeps an unlocked image attached, and perhaps mounted, for as long as it is
+ * wanted. */
 #pragma once
 
-#include "daemon/attach/pipeline.h"
+#include "daemon/mount/mount.h"
+#include "daemon/server/server.h"
 
-#include <signal.h>
-
-#define SUPERVISOR_MAX_WAITERS 16
-
-/* In rising order of urgency. */
-enum wish {
-    WISH_NONE,
-    WISH_CLOSE, /* unless it is busy */
-    WISH_STOP,  /* a signal: give its users a moment, then close regardless */
-    WISH_FORCE, /* at once, and even if the disk hangs */
+enum supervision {
+    SUPERVISE_FOREGROUND,
+    /* If the disk disappears, leave the dead mount for `close`, so that programs get errors and do
+     * not write plaintext to the directory beneath it. */
+    SUPERVISE_BACKGROUND,
+    SUPERVISE_ONCE, /* close as soon as ready returns */
 };
 
-struct supervisor {
-    struct waiter waiter; /* for the pipeline */
-    struct pipeline *pipeline;
-    enum wish wish; /* the most urgent that has come; the owner may lower it */
-    bool stopping;  /* WISH_STOP has come, even if force has since; nothing lowers that */
-    uint64_t progress;
-    int64_t progress_ms; /* when that last changed, or nothing was waiting */
-
-    int signal_fd;
-    int control_fd;
-    int job_fd;
-    sigset_t old_mask;
-    int waiters[SUPERVISOR_MAX_WAITERS]; /* those who asked to close */
-    size_t waiter_count;
+struct attach_request {
+    const char *name;  /* see record_name_check */
+    const char *route; /* null for the best */
+    struct serving serving;
+    struct mounting mounting;
+    enum supervision supervision;
+    /* Called once the device is usable and mounted, on a thread of its own, so it may use the
+     * device. A negative result undoes everything and becomes supervisor_run's. */
+    int (*ready)(void *context, const struct record *record, struct error *error);
+    void *context;
 };
 
-/* Take over SIGTERM, SIGINT and SIGHUP, and listen for requests. The pipeline may start later.
- * Call supervisor_release whatever the result; the signals stay blocked unless it unblocks them. */
-int supervisor_init(struct supervisor *supervisor, struct pipeline *pipeline,
-                    const struct record *record, struct error *error);
-void supervisor_release(struct supervisor *supervisor, bool unblock);
+/* Refuse what supervisor_run would, as far as is known before anyone is asked for a key: a bad name
+ * or one in use, a bad mount point, no route. */
+int supervisor_check(const struct attach_request *request, struct error *error);
 
-/* Note a wish, unless a more urgent one has come. */
-void supervisor_wish(struct supervisor *supervisor, enum wish wish);
-
-/* Tend the pipeline until there is a wish, or it breaks. */
-void supervisor_wait(struct supervisor *supervisor);
-
-/* Tend it while a job, which may use the volume, runs on another thread. Returns its result. */
-int supervisor_run(struct supervisor *supervisor, int (*job)(void *context, struct error *error),
-                   void *context, struct error *error);
-
-/* Tell those who asked to close how it went. After a final answer their connections stay open until
- * this process exits, which is how they know that the key is gone. */
-void supervisor_answer(struct supervisor *supervisor, int result, const struct error *error,
-                       bool final);
+/* Serve and attach the image, call ready, and supervise in the calling process until SIGTERM,
+ * SIGINT, SIGHUP, `nbdcrypt close` or the disk's disappearance; then unmount, flush and detach.
+ * Returns 0 only if everything reached the disk. Call it with no other threads running. Afterwards
+ * free the image and exit: `close` waits for that. */
+int supervisor_run(const struct image *image, const struct attach_request *request,
+                   struct error *error);

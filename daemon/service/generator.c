@@ -1,35 +1,32 @@
 #include "daemon/service/generator.h"
 
+#include "base/proc.h"
 #include "base/size.h"
-#include "daemon/address.h"
-#include "daemon/attach/device.h"
-#include "daemon/report.h"
-#include "daemon/service/unit_name.h"
+#include "config/config.h"
+#include "daemon/image/address.h"
+#include "daemon/image/probe.h"
+#include "daemon/service/systemd.h"
+#include "daemon/system/mounts.h"
+#include "daemon/system/report.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <libgen.h>
-#include <libmount/libmount.h>
-#include <limits.h>
+#include <libmount.h>
 #include <string.h>
 #include <sys/stat.h>
 
-DEFINE_RELEASE(DIR *, closedir);
-DEFINE_RELEASE(struct libmnt_table *, mnt_unref_table);
-
 /* Where units go. The first failure stays in errnum, and later calls are harmless. */
-struct output {
-    const char *directory;
+struct unit_directory {
+    const char *path;
     int errnum;
 };
 
 /* Make the directory "UNIT.kind", and give the path of entry in it. */
-static void make_place(struct output *output, const char *unit, const char *kind, const char *entry,
-                       char path[PATH_MAX])
+static void make_place(struct unit_directory *units, const char *unit, const char *kind,
+                       const char *entry, char path[PATH_MAX])
 {
-    int length = snprintf(path, PATH_MAX, "%s/%s.%s", output->directory, unit, kind);
+    int length = snprintf(path, PATH_MAX, "%s/%s.%s", units->path, unit, kind);
     if (length + strlen(entry) + 2 > PATH_MAX) {
-        output->errnum = ENAMETOOLONG;
+        units->errnum = ENAMETOOLONG;
         path[0] = '\0';
         return;
     }
@@ -37,31 +34,31 @@ static void make_place(struct output *output, const char *unit, const char *kind
     sprintf(path + length, "/%s", entry);
 }
 
-static void add_want(struct output *output, const char *unit, const char *wanted)
+static void add_want(struct unit_directory *units, const char *unit, const char *wanted)
 {
     char path[PATH_MAX];
-    make_place(output, unit, "wants", wanted, path);
+    make_place(units, unit, "wants", wanted, path);
     /* systemd goes by the link's name, and asks only that the target's name fit it. */
     if (symlink(UNIT_DIRECTORY "/nbdcrypt@.service", path) < 0 && errno != EEXIST)
-        output->errnum = output->errnum ?: errno;
+        units->errnum = units->errnum ?: errno;
 }
 
-static FILE *begin_drop_in(struct output *output, const char *unit)
+static FILE *begin_drop_in(struct unit_directory *units, const char *unit)
 {
     char path[PATH_MAX];
-    make_place(output, unit, "d", "50-nbdcrypt.conf", path);
+    make_place(units, unit, "d", "50-nbdcrypt.conf", path);
     FILE *file = fopen(path, "ae");
     if (file)
         fputs("# Generated from nbdcrypt.conf(5) and fstab(5).\n[Unit]\n", file);
     else
-        output->errnum = output->errnum ?: errno;
+        units->errnum = units->errnum ?: errno;
     return file;
 }
 
-static void end_drop_in(struct output *output, FILE *file)
+static void end_drop_in(struct unit_directory *units, FILE *file)
 {
     if (ferror(file) | fclose(file))
-        output->errnum = output->errnum ?: errno;
+        units->errnum = units->errnum ?: errno;
 }
 
 static void depend_on_path(FILE *file, const char *path, const char *device_relation)
@@ -82,11 +79,6 @@ static void depend_on_path(FILE *file, const char *path, const char *device_rela
     fputs("\"\n", file);
 }
 
-static bool needs_network(const struct settings *settings)
-{
-    return config_is_on(settings->config, CONFIG_NETWORK, address_is(settings->image));
-}
-
 static void write_credential(FILE *file, const char *name)
 {
     static const char *const stores[] = { "/etc", "/run", "/usr/local/lib", "/usr/lib" };
@@ -103,33 +95,33 @@ static void write_credential(FILE *file, const char *name)
         fputs("DeviceAllow=char-tpm rw\n", file);
 }
 
-static void write_service(struct output *output, const struct settings *settings)
+static void write_service(struct unit_directory *units, const struct settings *settings)
 {
     const struct options *options = &settings->options;
-    FILE *file = begin_drop_in(output, unit_of_volume(settings->name).text);
+    FILE *file = begin_drop_in(units, unit_of_volume(settings->name).text);
     if (!file)
         return;
-    if (!address_is(settings->image))
-        depend_on_path(file, settings->image, "BindsTo");
-    depend_on_path(file, options->header, "Wants");
-    depend_on_path(file, options->key_file, "Wants");
-    if (needs_network(settings))
+    if (!address_is(settings->options.image.name))
+        depend_on_path(file, settings->options.image.name, "BindsTo");
+    depend_on_path(file, options->image.header, "Wants");
+    depend_on_path(file, options->key.file, "Wants");
+    if (settings->options.network)
         fputs("Wants=network-online.target\nAfter=network-online.target network.target\n", file);
 
-    if (options->mount_point) {
+    if (options->attach.mounting.point) {
         /* The mount point's own unit appears once it is mounted, and must stop first. */
         char parent[CONFIG_MAX_LINE_BYTES + 1];
-        snprintf(parent, sizeof parent, "%s", options->mount_point);
+        snprintf(parent, sizeof parent, "%s", options->attach.mounting.point);
         depend_on_path(file, dirname(parent), "Wants");
-        fprintf(file, "Before=%s\n", unit_of_path(options->mount_point, "mount").text);
+        fprintf(file, "Before=%s\n", unit_of_path(options->attach.mounting.point, "mount").text);
     }
-    if (options->key_credential)
-        write_credential(file, options->key_credential);
-    if (options->key_command || address_is(settings->image))
+    if (options->key.credential)
+        write_credential(file, options->key.credential);
+    if (options->key.command || address_is(settings->options.image.name))
         fputs("[Service]\nRestrictAddressFamilies=AF_INET AF_INET6\nIPAddressAllow=any\n", file);
-    if (options->key_command) /* It may talk to a TPM or a security key. */
+    if (options->key.command) /* It may talk to a TPM or a security key. */
         fputs("DeviceAllow=char-* rw\n", file);
-    end_drop_in(output, file);
+    end_drop_in(units, file);
 }
 
 /* The next fstab line that mounts the volume, from *index on. */
@@ -170,62 +162,61 @@ static void allow_slow_unmount(FILE *file)
 }
 
 /* For the unit that systemd makes up when it sees the service's own mount. */
-static void write_own_mount(struct output *output, const struct settings *settings)
+static void write_own_mount(struct unit_directory *units, const struct settings *settings)
 {
-    const char *mount_point = settings->options.mount_point;
-    FILE *file =
-        mount_point ? begin_drop_in(output, unit_of_path(mount_point, "mount").text) : NULL;
+    const char *mount_point = settings->options.attach.mounting.point;
+    FILE *file = mount_point ? begin_drop_in(units, unit_of_path(mount_point, "mount").text) : NULL;
     if (!file)
         return;
     /* It would pass for local and have to outlast the network, which the service cannot. */
-    if (needs_network(settings))
+    if (settings->options.network)
         fputs("DefaultDependencies=no\nConflicts=umount.target\n"
               "Before=remote-fs.target umount.target\n",
               file);
     allow_slow_unmount(file);
-    end_drop_in(output, file);
+    end_drop_in(units, file);
 }
 
-static void write_mounts(struct output *output, const struct settings *settings,
+static void write_mounts(struct unit_directory *units, const struct settings *settings,
                          struct libmnt_table *fstab)
 {
     struct unit_name service = unit_of_volume(settings->name);
     struct unit_name open = unit_of_open_volume(settings->name);
-    FILE *open_file = begin_drop_in(output, open.text);
+    FILE *open_file = begin_drop_in(units, open.text);
     if (!open_file)
         return;
     /* Ordinary services stop before local-fs.target. So does the network, hence the exception. */
-    if (!needs_network(settings))
+    if (!settings->options.network)
         fputs("Before=local-fs.target\n", open_file);
 
     struct libmnt_fs *line;
     for (int index = 0; (line = next_fstab_line(fstab, settings->name, &index));) {
         struct unit_name mount = unit_of_path(mnt_fs_get_target(line), "mount");
-        FILE *file = mount.text[0] ? begin_drop_in(output, mount.text) : NULL;
+        FILE *file = mount.text[0] ? begin_drop_in(units, mount.text) : NULL;
         if (!file)
             continue;
         fprintf(file, "BindsTo=%s\nAfter=%s\nBefore=%s\n", service.text, service.text, open.text);
         if (!has_option(line, "x-systemd.mount-timeout"))
             allow_slow_unmount(file);
-        end_drop_in(output, file);
+        end_drop_in(units, file);
         if (!has_option(line, "noauto") && !has_option(line, "x-systemd.automount"))
             fprintf(open_file, "Wants=%s\n", mount.text);
     }
-    end_drop_in(output, open_file);
+    end_drop_in(units, open_file);
 }
 
 static int check_names(const struct settings *settings, struct error *error)
 {
-    const char *mount_point = settings->options.mount_point;
+    const char *image = settings->options.image.name,
+               *point = settings->options.attach.mounting.point;
     struct unit_name device;
-    enum config_key key = CONFIG_IMAGE;
-    if (mount_point && !unit_of_path(mount_point, "mount").text[0])
-        key = CONFIG_MOUNT;
-    else if (!unit_of_device(settings->image, &device) || device.text[0])
+    bool blames_point = point && !unit_of_path(point, "mount").text[0];
+    if (!blames_point && (!unit_of_device(image, &device) || device.text[0]))
         return 0;
-    error_set(error, EINVAL, "%s:%u: systemd has no unit name for %s", settings->path,
-              settings->config->lines[key], settings->config->values[key]);
-    return error_hint(error, -EINVAL, "use a shorter path, without \"..\"");
+    error_set(error, EINVAL,
+              "systemd has no unit name for %s" HINT "use a shorter path, without \"..\"",
+              blames_point ? point : image);
+    return settings_blame(settings, blames_point ? "mount" : "image", error);
 }
 
 int generator_check(const struct settings *settings, struct error *error)
@@ -238,7 +229,7 @@ int generator_check(const struct settings *settings, struct error *error)
             report_warning("the fstab line for %s stops the boot if the volume is absent", target);
             report_hint("add nofail to its options");
         }
-        if (needs_network(settings) && !has_option(line, "_netdev")) {
+        if (settings->options.network && !has_option(line, "_netdev")) {
             report_warning("the fstab line for %s does not wait for the network", target);
             report_hint("add _netdev to its options");
         }
@@ -246,7 +237,8 @@ int generator_check(const struct settings *settings, struct error *error)
     return check_names(settings, error);
 }
 
-static void generate_volume(struct output *output, const char *name, struct libmnt_table *fstab)
+static void generate_volume(struct unit_directory *units, const char *name,
+                            struct libmnt_table *fstab)
 {
     auto_release(settings_free) struct settings *settings = NULL;
     struct unit_name trigger = { "multi-user.target" };
@@ -254,18 +246,18 @@ static void generate_volume(struct output *output, const char *name, struct libm
     if (settings_load(&settings, name, NULL, &error) < 0 || check_names(settings, &error) < 0) {
         report_error(&error);
         /* Let it start and fail, so that the mistake shows in "systemctl --failed". */
-        if (attach_name_check(name, &error) == 0)
-            add_want(output, trigger.text, unit_of_volume(name).text);
+        if (record_name_check(name, &error) == 0)
+            add_want(units, trigger.text, unit_of_volume(name).text);
         return;
     }
-    write_service(output, settings);
-    write_own_mount(output, settings);
-    write_mounts(output, settings, fstab);
+    write_service(units, settings);
+    write_own_mount(units, settings);
+    write_mounts(units, settings, fstab);
 
     /* Only the drive's arrival starts its service, so the boot never waits for an absent one. */
-    unit_of_device(settings->image, &trigger);
-    if (config_is_on(settings->config, CONFIG_AUTO, true))
-        add_want(output, trigger.text, unit_of_volume(name).text);
+    unit_of_device(settings->options.image.name, &trigger);
+    if (settings->options.automatic)
+        add_want(units, trigger.text, unit_of_volume(name).text);
 }
 
 int generator_run(const char *directory, struct error *error)
@@ -275,7 +267,7 @@ int generator_run(const char *directory, struct error *error)
         return errno == ENOENT ? 0
                                : error_system(error, errno, "cannot read %s", settings_directory());
     auto_release(mnt_unref_table) struct libmnt_table *fstab = read_fstab();
-    struct output output = { .directory = directory };
+    struct unit_directory units = { .path = directory };
     for (struct dirent *entry; (entry = readdir(files));) {
         char *suffix = strrchr(entry->d_name, '.');
         if (entry->d_name[0] == '.' || !suffix || strcmp(suffix, SETTINGS_SUFFIX) != 0)
@@ -283,7 +275,7 @@ int generator_run(const char *directory, struct error *error)
         auto_free char *name = strndup(entry->d_name, suffix - entry->d_name);
         if (!name)
             return error_no_memory(error);
-        generate_volume(&output, name, fstab);
+        generate_volume(&units, name, fstab);
     }
-    return output.errnum ? error_system(error, output.errnum, "cannot write in %s", directory) : 0;
+    return units.errnum ? error_system(error, units.errnum, "cannot write in %s", directory) : 0;
 }

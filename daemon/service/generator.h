@@ -2,7 +2,7 @@
  * systemd.generator(7). */
 #pragma once
 
-#include "daemon/service/settings.h"
+#include "daemon/options/settings.h"
 
 /* Write drop-ins and links for every configuration file into directory. A bad file is reported
  * and costs only its own volume. Touches no disk but the one with /etc: nothing else is there yet.

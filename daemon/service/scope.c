@@ -3,11 +3,11 @@
  * volume has by then, and within its own time limit rather than a mount unit's 90 seconds. */
 #include "daemon/service/scope.h"
 
-#include "base/size.h"
-#include "daemon/attach/patience.h"
+#include "base/clock.h"
 #include "daemon/attach/registry.h"
-#include "daemon/report.h"
-#include "daemon/service/unit_name.h"
+#include "daemon/service/systemd.h"
+#include "daemon/system/mounts.h"
+#include "daemon/system/report.h"
 
 #include <libmount.h>
 #include <signal.h>
@@ -27,8 +27,6 @@
 
 DEFINE_RELEASE(sd_bus *, sd_bus_flush_close_unref);
 DEFINE_RELEASE(sd_bus_message *, sd_bus_message_unref);
-DEFINE_RELEASE(struct libmnt_table *, mnt_unref_table);
-#define auto_bus_error __attribute__((cleanup(sd_bus_error_free)))
 
 struct scope {
     sd_bus *bus;
@@ -66,7 +64,7 @@ static void add_beneath(struct scope *scope, const char *unit)
 /* place is a device or a mount point, perhaps of another volume. */
 static void add_volume_at(struct scope *scope, const char *place)
 {
-    auto_registry struct registry registry = { 0 };
+    auto_clear(registry_clear) struct registry registry = { 0 };
     auto_free char *unit = NULL;
     struct record *record;
     struct error ignored;
@@ -78,12 +76,9 @@ static void add_volume_at(struct scope *scope, const char *place)
 
 static void add_filesystem_of(struct scope *scope, const char *path)
 {
-    auto_release(mnt_unref_table) struct libmnt_table *mounts =
-        mnt_new_table_from_file("/proc/self/mountinfo");
-    auto_free char *canonical = realpath(path, NULL);
-    struct libmnt_fs *mount = mounts && canonical
-                                  ? mnt_table_find_mountpoint(mounts, canonical, MNT_ITER_BACKWARD)
-                                  : NULL;
+    auto_release(mnt_unref_table) struct libmnt_table *mounts = mounts_read();
+    struct libmnt_fs *mount =
+        mounts ? mnt_table_find_mountpoint(mounts, path, MNT_ITER_BACKWARD) : NULL;
     /* The root filesystem outlasts every unit. */
     if (!mount || mnt_fs_streq_target(mount, "/"))
         return;
@@ -115,7 +110,7 @@ static int append_order(sd_bus_message *call, const struct scope *scope)
 
 static int append_settings(sd_bus_message *call, const struct scope *scope)
 {
-    char description[ATTACH_NAME_MAX + 32];
+    char description[RECORD_NAME_MAX + 32];
     snprintf(description, sizeof description, "Encrypted volume %s", scope->volume_name);
     /* Process 0 is the caller, in whatever PID namespace. */
     /* clang-format off */
@@ -155,7 +150,7 @@ static bool is_inside(const struct scope *scope)
 
 static int start(const struct scope *scope, struct error *error)
 {
-    auto_bus_error sd_bus_error refusal = SD_BUS_ERROR_NULL;
+    auto_clear(sd_bus_error_free) sd_bus_error refusal = SD_BUS_ERROR_NULL;
     int result = request(scope, true, &refusal);
     /* Before systemd 253, a scope has no such setting and needs none. */
     if (sd_bus_error_has_name(&refusal, SD_BUS_ERROR_PROPERTY_READ_ONLY)) {
@@ -165,9 +160,9 @@ static int start(const struct scope *scope, struct error *error)
     if (result < 0)
         return error_set(error, -result, "%s", refusal.message ?: strerror(-result));
 
-    struct patience patience = patience_for(ENTER_PATIENCE_MS);
+    struct deadline deadline = deadline_in(ENTER_PATIENCE_MS);
     while (!is_inside(scope))
-        if (!patience_pause(&patience))
+        if (!deadline_pause(&deadline))
             return error_set(error, ETIMEDOUT, "%s did not start", scope->unit.text);
     return 0;
 }
@@ -187,8 +182,7 @@ static void on_stop_signal(int number)
     kill(getpid(), SIGTERM);
 }
 
-static int enter(const char *name, const struct target *target, const struct options *options,
-                 struct error *error)
+static int enter(const char *name, const struct image *image, struct error *error)
 {
     auto_release(sd_bus_flush_close_unref) sd_bus *bus = NULL;
     int result = sd_bus_open_system(&bus);
@@ -198,24 +192,24 @@ static int enter(const char *name, const struct target *target, const struct opt
         return 0;
 
     struct scope scope = { .bus = bus, .volume_name = name, .unit = unit_of_scope(name, getpid()) };
-    if (target->fd < 0)
+    if (image->data.kind == PLACE_REMOTE)
         scope.needs_network = true;
-    else if (target->is_device)
-        add_volume_at(&scope, target->path);
+    else if (image->data.kind == PLACE_DISK)
+        add_volume_at(&scope, image->data.path);
     else
-        add_filesystem_of(&scope, target->path);
-    if (options->header)
-        add_filesystem_of(&scope, options->header);
+        add_filesystem_of(&scope, image->data.path);
+    if (image->is_detached)
+        add_filesystem_of(&scope, image->header->path);
 
     const struct sigaction action = { .sa_handler = on_stop_signal, .sa_flags = SA_RESTART };
     sigaction(STOP_SIGNAL, &action, NULL);
     return start(&scope, error);
 }
 
-void scope_enter(const char *name, const struct target *target, const struct options *options)
+void scope_enter(const char *name, const struct image *image)
 {
     struct error error;
-    if (geteuid() != 0 || sd_booted() <= 0 || enter(name, target, options, &error) == 0)
+    if (geteuid() != 0 || sd_booted() <= 0 || enter(name, image, &error) == 0)
         return;
     report_warning("systemd gave %s no unit of its own: %s", name, error.message);
     report_hint("close it before you log out, suspend or shut down; or use: nbdcrypt enable");

@@ -2,9 +2,9 @@
  * the kernel syncs for sleep, gives it 90 seconds at shutdown, and may end it at logout. */
 #pragma once
 
-#include "daemon/target.h"
+#include "daemon/image/image.h"
 
 /* Move the calling process, and so the children that it starts later, into nbdcrypt-NAME-PID.scope.
  * Stopping that unit sends SIGTERM to this process alone. Does nothing without root or without
  * systemd, and warns if systemd refuses. */
-void scope_enter(const char *name, const struct target *target, const struct options *options);
+void scope_enter(const char *name, const struct image *image);

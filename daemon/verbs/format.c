@@ -1,14 +1,19 @@
 #include "base/fd.h"
+#include "base/path.h"
+#include "base/progress.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "daemon/attach/filesystem.h"
-#include "daemon/format_plan.h"
-#include "daemon/new_file.h"
-#include "daemon/probe.h"
-#include "daemon/progress.h"
-#include "daemon/report.h"
-#include "daemon/verb.h"
-#include "io/file_store.h"
+#include "daemon/image/address.h"
+#include "daemon/image/probe.h"
+#include "daemon/system/interrupt.h"
+#include "daemon/system/new_file.h"
+#include "daemon/system/report.h"
+#include "daemon/system/terminal.h"
+#include "daemon/verbs/mkfs.h"
+#include "daemon/verbs/verb.h"
+#include "volume/auth/auth.h"
+#include "volume/cipher_spec.h"
+#include "volume/volume.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -18,28 +23,119 @@
 /* Both copies of a new header's metadata. */
 #define METADATA_BYTES (32 * KIB)
 
-/* The image, or a detached header. */
-struct part {
-    const char *name;
-    struct new_file file; /* unless it exists already */
-    bool lengthened;      /* then fd had old_bytes */
-    int fd;
-    off_t old_bytes;
+/* What is going to be written, worked out before anything is touched. */
+struct format_plan {
+    struct cipher_spec cipher;
+    struct luks_format_request request;
+    size_t key_bytes;
+    uint64_t area_bytes; /* even where the header says "to the end" */
+    uint64_t usable_bytes;
+    uint64_t store_bytes; /* the size that the file or disk has afterwards */
 };
 
-struct job {
+struct format_task {
     const struct options *options;
     struct format_plan plan;
-    struct target *target; /* open on the drafts, where there are any */
+    struct new_file new_image, new_header; /* unless they exist already */
+    struct image *image;                   /* open on their drafts, where there are any */
     struct contents contents;
-    struct part image, header;
+    struct volume_spec spec;
+    struct secret *key;
 };
 
-static void job_end(struct job *job)
+static int choose_cipher(struct cipher_spec *cipher, const struct options *options,
+                         struct error *error)
 {
-    target_free(TAKE(job->target));
-    new_file_end(&job->image.file);
-    new_file_end(&job->header.file);
+    const char *usual = options->authenticated ? aead_at(0)->name : cipher_spec_name_at(0);
+    if (cipher_spec_parse(cipher, options->image.encryption.cipher ?: usual, error) < 0)
+        return error_as(error, EINVAL);
+    if (!options->authenticated || cipher->kind == CIPHER_AUTHENTICATED)
+        return 0;
+    return error_set(error, EINVAL,
+                     "%s does not authenticate data" HINT
+                     "leave out --cipher, or choose adiantum-ae, riv or otr",
+                     cipher->name);
+}
+
+/* Check the options, and fill in all that does not depend on the disk. */
+static int plan_start(struct format_plan *plan, const struct options *options, struct error *error)
+{
+    const struct encryption *wanted = &options->image.encryption;
+    if (image_request_is_plain(&options->image))
+        return error_set(error, EINVAL,
+                         "plain mode has no header, so there is nothing to format" HINT
+                         "make a file with truncate, and use it with --type plain");
+    if (options->image.type && strcmp(options->image.type, "luks1") == 0)
+        return error_set(error, EINVAL, "LUKS1 is only read; new volumes are LUKS2");
+    int result = choose_cipher(&plan->cipher, options, error);
+    if (result < 0)
+        return result;
+
+    struct volume_spec *spec = &plan->request.spec;
+    memcpy(spec->cipher, plan->cipher.luks_name, sizeof spec->cipher);
+    spec->sector_bytes = wanted->sector_bytes ?: VOLUME_MAX_SECTOR_BYTES;
+    spec->allow_discards = options->image.allow_discards;
+    uint64_t least_offset = options->image.header ? 0 : LUKS_DEFAULT_HEADER_BYTES;
+    spec->offset_bytes = wanted->offset_sectors ? wanted->offset_sectors * 512 : least_offset;
+    if (spec->offset_bytes < least_offset || spec->offset_bytes % VOLUME_MAX_SECTOR_BYTES != 0)
+        return error_set(error, EINVAL, "--offset must be a multiple of 8, and at least %u",
+                         (unsigned)(least_offset / 512));
+    plan->request.label = options->label;
+    plan->request.keyslot = options->key.keyslot;
+    plan->request.kdf = options->kdf;
+    plan->key_bytes = wanted->key_bits ? wanted->key_bits / 8 : plan->cipher.key_bytes;
+
+    plan->usable_bytes = round_up(options->size_bytes, spec->sector_bytes);
+    int64_t area_bytes =
+        plan->usable_bytes ? volume_spec_area_bytes(spec, plan->usable_bytes, error) : 0;
+    if (area_bytes < 0)
+        return (int)area_bytes;
+    plan->area_bytes = area_bytes;
+    if (cipher_spec_check_key(&plan->cipher, plan->key_bytes, error) < 0)
+        return error_set(error, EINVAL, "%s" HINT "leave out --key-size", error->message);
+    return luks_format_check(&plan->request, error);
+}
+
+static int plan_fit(struct format_plan *plan, const struct place *data, struct error *error)
+{
+    struct volume_spec *spec = &plan->request.spec;
+    uint64_t store_bytes = data->bytes;
+    bool resizable = place_is_resizable(data);
+    if (resizable)
+        store_bytes = plan->area_bytes ? spec->offset_bytes + plan->area_bytes
+                                       : round_up(store_bytes, spec->sector_bytes);
+    uint64_t room = store_bytes - MIN(store_bytes, spec->offset_bytes);
+    uint64_t needed =
+        plan->area_bytes ?: (uint64_t)volume_spec_area_bytes(spec, spec->sector_bytes, error);
+    if (room < needed)
+        return error_set(error, ENOSPC,
+                         "it is too small: it has %s, and the volume needs %s%s" HINT "%s",
+                         size_text(store_bytes).text, plan->area_bytes ? "" : "more than ",
+                         size_text(spec->offset_bytes + needed).text,
+                         resizable          ? "give the usable size with --size, and the file grows"
+                         : plan->area_bytes ? "leave out --size to use all of it"
+                                            : "use a larger disk, or keep the header apart with "
+                                              "--header FILE");
+    if (plan->area_bytes == 0) {
+        plan->area_bytes = round_down(room, spec->sector_bytes);
+        plan->usable_bytes = volume_spec_usable_bytes(spec, plan->area_bytes);
+    }
+    spec->area_bytes = plan->area_bytes == room ? 0 : plan->area_bytes;
+    plan->store_bytes = store_bytes;
+    return 0;
+}
+
+static void close_files(struct format_task *task)
+{
+    image_free(TAKE(task->image));
+    new_file_clear(&task->new_image);
+    new_file_clear(&task->new_header);
+}
+
+static void task_clear(struct format_task *task)
+{
+    close_files(task);
+    secret_free(task->key);
 }
 
 static bool is_missing(const char *path)
@@ -61,181 +157,139 @@ static bool is_same_place(const char *a, const char *b)
 static int create(struct new_file *file, const char *path, struct error *error)
 {
     /* A mistyped device name would fill memory with an image that the next boot forgets. */
-    if (strncmp(path, "/dev/", 5) == 0 && strncmp(path, "/dev/shm/", 9) != 0) {
-        error_set(error, ENOENT, "there is no device %s", path);
-        return error_hint(error, -ENOENT, "lsblk lists the disks");
-    }
+    if (path_is_for_devices(path))
+        return error_set(error, ENOENT, "there is no device %s" HINT "lsblk lists the disks", path);
     int result = new_file_start(file, path, false, error);
     if (result < 0)
-        error_hint(error, result, "check that its directory exists, and that you may write there");
+        error_hint(error, "check that its directory exists, and that you may write there");
     return result;
 }
 
-static int create_image(struct job *job, struct secret **passphrase, struct error *error)
+static int create_image(struct format_task *task, struct secret **passphrase, struct error *error)
 {
-    const struct options *options = job->options;
-    const char *image = options->operands[0];
-    if (options->partition) {
-        error_set(error, ENXIO, "%s does not exist, so it has no partition %u", image,
-                  options->partition);
-        return error_hint(error, -ENXIO, "check the path, or leave out --partition");
-    }
-    if (!options->size_bytes) {
-        error_set(error, EINVAL, "%s does not exist, and no size was given", image);
-        return error_hint(error, -EINVAL, "to create it: nbdcrypt format %s%s%s --size 1G",
-                          shell_word(image).text, options->header ? " --header " : "",
-                          options->header ? shell_word(options->header).text : "");
-    }
-    if (options->header && is_same_place(options->header, image))
+    const struct options *options = task->options;
+    const char *image = options->image.name;
+    if (options->image.partition)
+        return error_set(error, ENXIO,
+                         "%s does not exist, so it has no partition %u" HINT
+                         "check the path, or leave out --partition",
+                         image, options->image.partition);
+    if (!options->size_bytes)
+        return error_set(error, EINVAL,
+                         "%s does not exist, and no size was given" HINT
+                         "to create it: nbdcrypt format %s%s%s --size 1G",
+                         image, shell_word(image).text, options->image.header ? " --header " : "",
+                         options->image.header ? shell_word(options->image.header).text : "");
+    if (options->image.header && is_same_place(options->image.header, image))
         return error_set(error, EINVAL, "the image and --header must be different files");
-    return passphrase_read_new(options->key_file, image, passphrase, error)
-               ?: create(&job->image.file, image, error);
+    return key_read_new(options->key.file, image, passphrase, error)
+               ?: create(&task->new_image, image, error);
 }
 
-static int open_target(struct job *job, struct error *error)
+static int open_image(struct format_task *task, struct error *error)
 {
-    const char *image = job->options->operands[0];
-    struct options options = *job->options;
-    job->header.name = options.header;
-    if (is_missing(options.header)) {
-        int result = create(&job->header.file, options.header, error);
-        if (result < 0)
-            return result;
-        options.header = job->header.file.draft;
-    }
-    bool is_new = job->image.file.path;
-    int result = target_open(&job->target, is_new ? job->image.file.draft : image, &options,
-                             TARGET_RESHAPE, error);
-    if (result == 0)
-        job->image.name = is_new ? image : job->target->name;
-    return result;
+    struct image_request request = task->options->image;
+    int result = is_missing(request.header) ? create(&task->new_header, request.header, error) : 0;
+    request.draft = task->new_image.path ? task->new_image.draft : NULL;
+    request.header_draft = task->new_header.path ? task->new_header.draft : NULL;
+    return result ?: image_open(&task->image, &request, IMAGE_RESHAPE, error);
 }
 
-static int confirm_loss(const struct job *job, const char *name, const struct contents *contents,
-                        struct error *error)
+static int confirm_loss(const struct format_task *task, const struct place *place,
+                        struct contents *contents, struct error *error)
 {
+    if (probe_contents(place, contents, error) < 0)
+        return error_prefix(error, "cannot format %s", place->name);
     if (!contents->name[0])
         return 0;
-    return report_confirm(job->options->force, error, "%s holds %s, which formatting would destroy",
-                          name, contents->name);
+    return terminal_confirm(task->options->force, error,
+                            "%s holds %s, which formatting would destroy", place->name,
+                            contents->name);
 }
 
 /* Look at what is there, and get the user's consent to lose it. */
-static int survey(struct job *job, struct error *error)
+static int survey(struct format_task *task, struct error *error)
 {
-    const struct options *options = job->options;
-    struct target *target = job->target;
-    if (file_is_same(target->fd, options->header) ||
-        passphrase_is_in(target->fd, options->key_file) ||
-        passphrase_is_in(target->header_fd, options->key_file))
+    const struct options *options = task->options;
+    struct image *image = task->image;
+    if (file_is_same(image->data.fd, options->image.header) ||
+        key_is_in(image->data.fd, options->key.file) ||
+        key_is_in(image->header->fd, options->key.file))
         return error_set(error, EINVAL,
                          "the image, --header and --key-file must be different files");
-    uint64_t bytes = (uint64_t)MAX(store_size(target->data), 0);
-    bool resizable = target->fd >= 0 && !target->is_device && !options->partition;
-    int result = format_plan_fit(&job->plan, bytes, resizable, error);
-    if (result < 0 ||
-        (result = probe_contents(target->whole, target->fd, bytes, target->partition_offset,
-                                 &job->contents, error)) < 0)
-        return error_prefix(error, result, "cannot format %s", job->image.name);
-    if ((result = confirm_loss(job, job->image.name, &job->contents, error)) < 0 ||
-        !options->header)
-        return result;
-
-    struct contents contents;
-    bytes = (uint64_t)MAX(store_size(target->header), 0);
-    result = probe_contents(target->header, target->header_fd, bytes, 0, &contents, error);
-    return result < 0 ? error_prefix(error, result, "%s", options->header)
-                      : confirm_loss(job, options->header, &contents, error);
-}
-
-static int lengthen(struct part *part, int fd, uint64_t bytes, struct error *error)
-{
-    struct stat status;
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || (uint64_t)status.st_size >= bytes)
-        return 0;
-    part->fd = fd;
-    part->old_bytes = status.st_size;
-    part->lengthened = true;
-    if (ftruncate(fd, (off_t)bytes) == 0)
-        return 0;
-    int result =
-        error_system(error, errno, "cannot make %s %s long", part->name, size_text(bytes).text);
-    return error_hint(error, result, "its filesystem may limit files, as FAT does to 4 GiB");
+    if (plan_fit(&task->plan, &image->data, error) < 0)
+        return error_prefix(error, "cannot format %s", image->data.name);
+    int result = confirm_loss(task, &image->data, &task->contents, error);
+    return result < 0 || !image->is_detached
+               ? result
+               : confirm_loss(task, image->header, &(struct contents){ 0 }, error);
 }
 
 /* Also runs in a signal's handler. */
 static void shorten(void *context)
 {
-    struct job *job = context;
-    struct part *parts[] = { &job->image, &job->header };
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (parts[i]->lengthened && ftruncate(parts[i]->fd, parts[i]->old_bytes) == 0)
-            parts[i]->lengthened = false;
+    struct image *image = context;
+    place_shorten(&image->data, false);
+    place_shorten(image->header, false);
 }
 
-static int make_room(struct job *job, struct error *error)
+static int lengthen(struct place *place, uint64_t bytes, struct error *error)
 {
-    struct target *target = job->target;
-    int result = lengthen(&job->image, target->fd, job->plan.store_bytes, error);
-    if (result < 0 || (result = target_measure(target, job->options, error)) < 0 ||
-        !job->options->header ||
-        (result = lengthen(&job->header, target->header_fd, LUKS_DEFAULT_HEADER_BYTES, error)) < 0)
-        return result;
-    store_free(TAKE(target->header));
-    return file_store_new(&target->header, target->header_fd, NULL, error);
+    return place_is_resizable(place) && place->bytes < bytes
+               ? place_resize(place, bytes, false, error)
+               : 0;
 }
 
 /* Old signatures outside the new header would make the disk look like two things at once. */
-static int clear_remains(struct job *job, struct error *error)
+static int clear_remains(struct format_task *task, struct error *error)
 {
     static const uint8_t zeroes[512];
-    struct target *target = job->target;
-    uint64_t header_bytes = job->options->header ? 0 : LUKS_DEFAULT_HEADER_BYTES;
+    struct image *image = task->image;
+    uint64_t header_bytes = task->options->image.header ? 0 : LUKS_DEFAULT_HEADER_BYTES;
     int result = 0;
-    for (size_t i = 0; i < job->contents.signature_count && result == 0; i++)
-        if (job->contents.signatures[i].offset >= header_bytes)
-            result = store_write(target->data, zeroes,
-                                 MIN(job->contents.signatures[i].bytes, sizeof zeroes),
-                                 job->contents.signatures[i].offset);
-    bool too_long = store_size(target->data) > (int64_t)job->plan.store_bytes;
-    if (result == 0 && too_long && ftruncate(target->fd, (off_t)job->plan.store_bytes) < 0)
-        result = -errno;
-    if (result < 0 || (too_long && (result = target_measure(target, job->options, error)) < 0) ||
-        (result = store_flush(target->data)) < 0)
+    for (size_t i = 0; i < task->contents.signature_count && result == 0; i++)
+        if (task->contents.signatures[i].offset >= header_bytes)
+            result = store_write(image->data.store, zeroes,
+                                 MIN(task->contents.signatures[i].bytes, sizeof zeroes),
+                                 task->contents.signatures[i].offset);
+    if (result == 0 && image->data.bytes > task->plan.store_bytes &&
+        place_resize(&image->data, task->plan.store_bytes, false, error) < 0)
+        return error->result;
+    if (result < 0 || (result = store_flush(image->data.store)) < 0)
         return error_system(error, result, "cannot write");
     return 0;
 }
 
 /* Sets *began once anything has been overwritten. From then on, signals are held. */
-static int write_volume(struct job *job, const struct secret *passphrase, bool *began,
+static int write_volume(struct format_task *task, const struct secret *passphrase, bool *began,
                         struct error *error)
 {
-    struct target *target = job->target;
-    const struct format_plan *plan = &job->plan;
+    struct image *image = task->image;
+    const struct format_plan *plan = &task->plan;
     bool authenticated = plan->cipher.kind == CIPHER_AUTHENTICATED;
-    target->spec = plan->request.spec;
-    target->spec.area_bytes = plan->area_bytes;
-    target->key = authenticated ? auth_key_new() : secret_random(plan->key_bytes);
-    if (!target->key)
+    task->spec = plan->request.spec;
+    task->spec.area_bytes = plan->area_bytes;
+    task->key = authenticated ? auth_key_new() : secret_random(plan->key_bytes);
+    if (!task->key)
         return error_no_memory(error);
-    struct interruptible header = interruptible_over(target->header);
-    int result = luks_format(&header.store, &plan->request, target->key, passphrase, error);
+    struct interruptible header = interruptible_over(image->header->store);
+    int result = luks_format(&header.base.store, &plan->request, task->key, passphrase, error);
     *began = header.written;
-    if (result == 0 && (result = clear_remains(job, error)) == 0 && authenticated) {
-        struct interruptible data = interruptible_over(target->data);
+    if (result == 0 && (result = clear_remains(task, error)) == 0 && authenticated) {
+        struct interruptible data = interruptible_over(image->data.store);
         struct progress_bar bar = progress_bar_start("formatting");
-        result = auth_format(&data.store, &target->spec, target->key, &bar.progress, error);
-        progress_bar_clear(&bar);
+        result = auth_format(&data.base.store, &task->spec, task->key, &bar.progress, error);
+        progress_bar_erase(&bar);
     }
     if (result == 0)
-        result = luks_read(&target->luks, target->header, error);
+        result = image_adopt(image, &task->spec, task->key, error);
     return result == -ECANCELED ? error_set(error, ECANCELED, "interrupted") : result;
 }
 
 /* The header goes first, so that an image never appears without it. */
-static int keep_new_files(struct job *job, struct error *error)
+static int keep_new_files(struct format_task *task, struct error *error)
 {
-    struct new_file *image = &job->image.file, *header = &job->header.file;
+    struct new_file *image = &task->new_image, *header = &task->new_header;
     int result = header->path ? new_file_keep(header, error) : 0;
     if (result == 0 && image->path)
         result = new_file_keep(image, error);
@@ -247,76 +301,70 @@ static int keep_new_files(struct job *job, struct error *error)
 }
 
 /* A header over half a layout would pass for a volume until someone tried to open it. */
-static void abandon(struct job *job, int result, struct error *error)
+static void abandon(struct format_task *task, struct error *error)
 {
     static const uint8_t zeroes[METADATA_BYTES];
-    struct store *header = job->target->header;
+    struct store *header = task->image->header->store;
     if (store_write(header, zeroes, sizeof zeroes, 0) == 0)
         store_flush(header);
-    const struct part *lost = job->image.file.path ? &job->header : &job->image;
-    if (lost->name && !lost->file.path)
-        error_hint(error, result,
-                   "%s is partly overwritten, and is not a usable volume; format it again",
-                   lost->name);
+    bool is_new = task->new_image.path && (task->new_header.path || !task->image->is_detached);
+    if (!is_new)
+        error_hint(error, "%s is partly overwritten, and is not a usable volume; format it again",
+                   task->new_image.path ? task->image->header->name : task->image->data.name);
 }
 
-static int make_volume(struct job *job, const struct secret *passphrase, struct error *error)
+static int make_volume(struct format_task *task, const struct secret *passphrase,
+                       struct error *error)
 {
-    struct interrupt_undo undo = { .run = shorten, .context = job };
+    struct image *image = task->image;
+    struct interrupt_undo undo = { .run = shorten, .context = image };
     interrupt_undo_add(&undo);
     bool began = false;
-    int result = make_room(job, error);
-    if (result == 0 && (result = write_volume(job, passphrase, &began, error)) < 0)
-        error_prefix(error, result, "cannot format %s", job->image.name);
+    int result = lengthen(&image->data, task->plan.store_bytes, error);
+    if (result == 0 && image->is_detached)
+        result = lengthen(image->header, LUKS_DEFAULT_HEADER_BYTES, error);
+    if (result == 0 && (result = write_volume(task, passphrase, &began, error)) < 0)
+        error_prefix(error, "cannot format %s", task->image->data.name);
     if (result == 0)
-        result = keep_new_files(job, error);
+        result = keep_new_files(task, error);
     if (result < 0 && began)
-        abandon(job, result, error);
+        abandon(task, error);
     if (result < 0)
-        shorten(job);
+        shorten(image);
     interrupt_undo_remove(&undo);
     return result;
 }
 
-/* A draft's lock need not follow it to its name, so new files are opened afresh. */
-static int reopen(struct job *job, struct error *error)
+static int make_filesystem(struct format_task *task, struct error *error)
 {
-    const struct options *options = job->options;
-    struct volume_spec spec = job->target->spec;
-    auto_release(secret_free) struct secret *key = TAKE(job->target->key);
-    auto_release(luks_free) struct luks *luks = TAKE(job->target->luks);
-    job_end(job);
-    int result = target_open(&job->target, options->operands[0], options, TARGET_WRITE, error);
-    if (result < 0)
-        return result;
-    job->target->spec = spec;
-    job->target->key = TAKE(key);
-    job->target->luks = TAKE(luks);
-    job->image.name = job->target->name;
-    return 0;
-}
-
-static int make_filesystem(struct job *job, struct error *error)
-{
-    close(take_fd(&job->target->header_lock_fd));
-    int result = job->image.file.path || job->header.file.path ? reopen(job, error) : 0;
-    if (result == 0)
-        result = interrupt_check(error) ?: filesystem_make(job->target, job->options, error);
+    const struct options *options = task->options;
+    int result = 0;
+    /* A draft's lock need not follow it to its name, so new files are opened afresh. */
+    if (task->new_image.path || task->new_header.path) {
+        close_files(task);
+        result = image_open(&task->image, &options->image, IMAGE_WRITE, error)
+                     ?: image_adopt(task->image, &task->spec, task->key, error);
+    }
+    if (result == 0) {
+        image_unlock_header(task->image);
+        result = interrupt_check(error)
+                     ?: mkfs_run(task->image, options->filesystem, options->label, error);
+    }
     if (result == 0)
         return 0;
     if (result == -ENOSPC || !error->hint[0])
-        error_hint(error, result, "to start again, %srepeat the command with --force",
+        error_hint(error, "to start again, %srepeat the command with --force",
                    result == -ENOSPC ? "free some space and " : "");
-    return error_prefix(error, result, "%s is a volume now, but has no filesystem",
-                        job->target ? job->target->name : job->options->operands[0]);
+    return error_prefix(error, "%s is a volume now, but has no filesystem",
+                        task->image ? task->image->data.name : options->image.name);
 }
 
-static void tell(const struct job *job)
+static void tell(const struct format_task *task)
 {
-    const struct format_plan *plan = &job->plan;
-    const struct target *target = job->target;
-    report_line("Formatted %s: %s usable, %s, UUID %s", job->image.name,
-                size_text(plan->usable_bytes).text, plan->cipher.name, luks_uuid(target->luks));
+    const struct format_plan *plan = &task->plan;
+    const struct image *image = task->image;
+    report_line("Formatted %s: %s usable, %s, UUID %s", task->image->data.name,
+                size_text(plan->usable_bytes).text, plan->cipher.name, luks_uuid(image->luks));
     uint64_t room = plan->store_bytes - plan->request.spec.offset_bytes;
     if (!plan->cipher.in_dm_crypt)
         report_note("cryptsetup and dm-crypt cannot open a volume that uses %s", plan->cipher.name);
@@ -324,39 +372,40 @@ static void tell(const struct job *job)
         report_warning("%s does not end on a whole sector, so the volume has a fixed size; "
                        "cryptsetup before 2.7 will not open it unless it is resized or has "
                        "--sector-size 512",
-                       job->image.name);
-    if (!job->options->cipher && !job->options->authenticated && simd_kernel_best()->hardware_aes)
+                       task->image->data.name);
+    if (!task->options->image.encryption.cipher && !task->options->authenticated &&
+        simd_kernel_best()->hardware_aes)
         report_note("this CPU has AES instructions, so --cipher aes-xts may be faster here; "
                     "nbdcrypt benchmark compares them");
 }
 
-static int run_job(const struct options *options, struct error *error)
+static int make(const struct options *options, struct error *error)
 {
-    const char *image = options->operands[0];
-    __attribute__((cleanup(job_end))) struct job job = { .options = options };
-    int result = format_plan_start(&job.plan, options, error);
+    const char *image = options->image.name;
+    auto_clear(task_clear) struct format_task task = { .options = options };
+    int result = plan_start(&task.plan, options, error);
     if (result < 0 ||
-        (options->filesystem && (result = filesystem_check(options->filesystem, error)) < 0))
+        (options->filesystem && (result = mkfs_check(options->filesystem, error)) < 0))
         return result;
 
     auto_release(secret_free) struct secret *passphrase = NULL;
     if ((is_missing(image) && !probe_is_tag(image) &&
-         (result = create_image(&job, &passphrase, error)) < 0) ||
-        (result = open_target(&job, error)) < 0 || (result = survey(&job, error)) < 0 ||
-        (!passphrase && (result = passphrase_read_new(options->key_file, job.image.name,
-                                                      &passphrase, error)) < 0) ||
-        (result = make_volume(&job, passphrase, error)) < 0)
+         (result = create_image(&task, &passphrase, error)) < 0) ||
+        (result = open_image(&task, error)) < 0 || (result = survey(&task, error)) < 0 ||
+        (!passphrase && (result = key_read_new(options->key.file, task.image->data.name,
+                                               &passphrase, error)) < 0) ||
+        (result = make_volume(&task, passphrase, error)) < 0)
         return result;
     secret_free(TAKE(passphrase));
-    if (options->filesystem && (result = make_filesystem(&job, error)) < 0)
+    if (options->filesystem && (result = make_filesystem(&task, error)) < 0)
         return result;
-    tell(&job);
+    tell(&task);
     return 0;
 }
 
 static int format(const struct options *options, struct error *error)
 {
-    return interrupt_resume(run_job(options, error), error);
+    return interrupt_resume(make(options, error), error);
 }
 
 const struct verb verb_format = {
@@ -365,8 +414,5 @@ const struct verb verb_format = {
     .summary = "make a new volume in a file or on a disk",
     .details = "A missing file is created, and needs --size. What IMAGE held before is lost.\n"
                "Example: nbdcrypt format disk.img --size 2G --filesystem ext4",
-    .options = WITH(SIZE) | WITH(FILESYSTEM) | WITH(AUTHENTICATED) | WITH_PLACE | WITH_KEY |
-               WITH(LABEL) | WITH(TYPE) | WITH(CIPHER) | WITH(KEY_SIZE) | WITH(SECTOR_SIZE) |
-               WITH(OFFSET) | WITH(ALLOW_DISCARDS) | WITH_KDF | WITH(FORCE),
     .run = format,
 };

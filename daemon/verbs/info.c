@@ -1,10 +1,106 @@
+/* Showing what a header says: all of it, or its keyslots and tokens alone. */
 #include "base/size.h"
-#include "daemon/report.h"
-#include "daemon/target.h"
-#include "daemon/verb.h"
-#include "daemon/verbs/key_list.h"
+#include "daemon/system/report.h"
+#include "daemon/verbs/verb.h"
 #include "volume/cipher_spec.h"
 #include "volume/volume.h"
+
+#include <stdio.h>
+
+static const char *const priority_names[] = { "ignore", "normal", "prefer" };
+
+static void print_keyslot(int number, const struct luks_keyslot *keyslot)
+{
+    const struct kdf *kdf = &keyslot->kdf;
+    char name[24], cost[128];
+    snprintf(name, sizeof name, "keyslot %d", number);
+    if (keyslot->unsupported[0]) {
+        report_field(name, "%s is not supported", keyslot->unsupported);
+        return;
+    }
+    if (kdf_is_argon2(kdf))
+        snprintf(cost, sizeof cost, "%s, %u passes, %u lane%s",
+                 size_text(kdf->memory_kib * KIB).text, kdf->iterations, kdf->lanes,
+                 kdf->lanes == 1 ? "" : "s");
+    else
+        snprintf(cost, sizeof cost, "%s, %u iterations", kdf->hash, kdf->iterations);
+    bool usual = keyslot->priority == LUKS_PRIORITY_NORMAL;
+    report_field(name, "%s (%s), %s%s%s%s", kdf->type, cost, keyslot->cipher,
+                 usual ? "" : ", priority ", usual ? "" : priority_names[keyslot->priority],
+                 keyslot->opens_data ? "" : ", unbound: does not open the data");
+}
+
+static void print_token(int number, const struct luks_token *token)
+{
+    char name[24];
+    snprintf(name, sizeof name, "token %d", number);
+    report_field(name, "%s%s%s", token->type, token->keyslots ? ", for " : "",
+                 token->keyslots ? luks_keyslots_text(token->keyslots).text : "");
+}
+
+static void print_keys(const struct luks *luks)
+{
+    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++)
+        if (luks_keyslot(luks, number))
+            print_keyslot(number, luks_keyslot(luks, number));
+    for (int number = 0; number < LUKS_MAX_TOKENS; number++)
+        if (luks_token(luks, number))
+            print_token(number, luks_token(luks, number));
+}
+
+static void add_keyslot(struct json_object *object, int number, const struct luks_keyslot *keyslot)
+{
+    const struct kdf *kdf = &keyslot->kdf;
+    json_add_number(object, "number", number);
+    json_add_switch(object, "opens_data", keyslot->opens_data);
+    json_add_text(object, "priority", priority_names[keyslot->priority]);
+    json_add_text(object, "cipher", keyslot->cipher);
+    json_add_text(object, "pbkdf", kdf->type);
+    json_add_number(object, "iterations", kdf->iterations);
+    if (kdf_is_argon2(kdf)) {
+        json_add_number(object, "memory_kib", kdf->memory_kib);
+        json_add_number(object, "lanes", kdf->lanes);
+    } else {
+        json_add_text(object, "hash", kdf->hash);
+    }
+}
+
+static void add_token(struct json_object *object, int number, const struct luks_token *token)
+{
+    json_add_number(object, "number", number);
+    json_add_text(object, "type", token->type);
+    struct json_object *keyslots = json_add_array(object, "keyslots");
+    for (uint32_t set = token->keyslots; set; set &= set - 1)
+        json_add_number(keyslots, NULL, __builtin_ctz(set));
+}
+
+/* Add the keyslots and tokens, and print the object. */
+static int finish_json(struct json_object *object, const struct luks *luks, struct error *error)
+{
+    struct json_object *keyslots = json_add_array(object, "keyslots");
+    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++)
+        if (luks_keyslot(luks, number))
+            add_keyslot(json_add_object(keyslots, NULL), number, luks_keyslot(luks, number));
+    struct json_object *tokens = json_add_array(object, "tokens");
+    for (int number = 0; number < LUKS_MAX_TOKENS; number++)
+        if (luks_token(luks, number))
+            add_token(json_add_object(tokens, NULL), number, luks_token(luks, number));
+    return report_json(object, error);
+}
+
+static int list_keys(const struct options *options, struct error *error)
+{
+    auto_release(image_free) struct image *image = NULL;
+    int result = verb_open_header(&image, options, IMAGE_INSPECT, error);
+    if (result < 0)
+        return result;
+    if (!options->json) {
+        print_keys(image->luks);
+        return 0;
+    }
+    auto_release(json_object_put) struct json_object *object = json_object_new_object();
+    return finish_json(object, image->luks, error);
+}
 
 struct description {
     const struct luks *luks;
@@ -44,68 +140,48 @@ static void print_text(const struct description *about)
     report_field("data offset", "%s", size_text(summary->spec.offset_bytes).text);
     for (size_t i = 0; i < summary->flag_count; i++)
         report_field("flag", "%s", summary->flags[i]);
-    key_list_print(about->luks);
+    print_keys(about->luks);
 }
 
-static void add_number(struct json_object *object, const char *name, uint64_t value, bool known)
-{
-    json_object_object_add(object, name, known ? json_object_new_uint64(value) : NULL);
-}
-
-static void add_text(struct json_object *object, const char *name, const char *text)
-{
-    json_object_object_add(object, name, report_json_text(text));
-}
-
-static void add_switch(struct json_object *object, const char *name, bool value)
-{
-    json_object_object_add(object, name, json_object_new_boolean(value));
-}
-
-static struct json_object *to_json(const struct description *about)
+static int print_json(const struct description *about, struct error *error)
 {
     const struct luks_summary *summary = about->summary;
-    struct json_object *object = json_object_new_object();
-    if (!object)
-        return NULL;
-    add_text(object, "type", summary->version == 1 ? "luks1" : "luks2");
-    add_text(object, "uuid", luks_uuid(about->luks));
-    add_text(object, "label", luks_label(about->luks));
-    add_text(object, "subsystem", summary->subsystem);
-    add_number(object, "size", about->usable_bytes, about->usable_bytes > 0);
-    add_switch(object, "fixed_size", summary->spec.area_bytes > 0);
-    add_text(object, "cipher", about->cipher.name);
-    add_text(object, "luks_cipher", summary->spec.cipher);
-    add_switch(object, "authenticated", about->cipher.kind == CIPHER_AUTHENTICATED);
-    add_switch(object, "opens_in_dm_crypt", about->cipher.in_dm_crypt && !about->obstacle);
-    add_text(object, "dm_crypt_obstacle", about->obstacle);
-    add_number(object, "key_bits", (uint64_t)summary->key_bytes * 8, summary->key_bytes > 0);
-    add_number(object, "sector_size", summary->spec.sector_bytes, true);
-    add_number(object, "data_offset", summary->spec.offset_bytes, true);
-    add_switch(object, "detached", about->detached);
-    struct json_object *flags = json_object_new_array();
-    for (size_t i = 0; flags && i < summary->flag_count; i++)
-        json_object_array_add(flags, report_json_text(summary->flags[i]));
-    json_object_object_add(object, "flags", flags);
-    add_text(object, "damage", luks_damage(about->luks));
-    add_text(object, "unsupported", about->refusal);
-    key_list_add_json(about->luks, object);
-    return object;
+    auto_release(json_object_put) struct json_object *object = json_object_new_object();
+    json_add_text(object, "type", summary->version == 1 ? "luks1" : "luks2");
+    json_add_text(object, "uuid", luks_uuid(about->luks));
+    json_add_text(object, "label", luks_label(about->luks));
+    json_add_text(object, "subsystem", summary->subsystem);
+    json_add_known(object, "size", about->usable_bytes);
+    json_add_switch(object, "fixed_size", summary->spec.area_bytes > 0);
+    json_add_text(object, "cipher", about->cipher.name);
+    json_add_text(object, "luks_cipher", summary->spec.cipher);
+    json_add_switch(object, "authenticated", about->cipher.kind == CIPHER_AUTHENTICATED);
+    json_add_switch(object, "opens_in_dm_crypt", about->cipher.in_dm_crypt && !about->obstacle);
+    json_add_text(object, "dm_crypt_obstacle", about->obstacle);
+    json_add_known(object, "key_bits", (uint64_t)summary->key_bytes * 8);
+    json_add_number(object, "sector_size", summary->spec.sector_bytes);
+    json_add_number(object, "data_offset", summary->spec.offset_bytes);
+    json_add_switch(object, "detached", about->detached);
+    struct json_object *flags = json_add_array(object, "flags");
+    for (size_t i = 0; i < summary->flag_count; i++)
+        json_add_text(flags, NULL, summary->flags[i]);
+    json_add_text(object, "damage", luks_damage(about->luks));
+    json_add_text(object, "unsupported", about->refusal);
+    return finish_json(object, about->luks, error);
 }
 
-static void explain_damage(const struct target *target)
+static void explain_damage(const struct image *image)
 {
-    report_warning("%s: %s; the other is sound", target->header_name, luks_damage(target->luks));
+    report_warning("%s: %s; the other is sound", image->header->name, luks_damage(image->luks));
     report_hint("to mend it: nbdcrypt header backup %s header.bak && "
                 "nbdcrypt header restore %s header.bak",
-                target->words, target->words);
+                image->words, image->words);
 }
 
 /* cryptsetup measures the device, of which a loop device shows whole units of 512 bytes. */
-static const char *find_obstacle(const struct target *target)
+static const char *find_obstacle(const struct image *image, const struct volume_spec *spec)
 {
-    const struct volume_spec *spec = &target->spec;
-    uint64_t bytes = round_down((uint64_t)MAX(store_size(target->data), 0), 512);
+    uint64_t bytes = round_down((uint64_t)MAX(store_size(image->data.store), 0), 512);
     if (bytes <= spec->offset_bytes)
         return NULL; /* a backup, which says nothing about its disk */
     uint64_t room = bytes - spec->offset_bytes;
@@ -117,47 +193,47 @@ static const char *find_obstacle(const struct target *target)
                             : "cannot open it: the disk ends inside a sector";
 }
 
-static uint64_t measure(const struct target *target)
+static uint64_t measure(const struct image *image, const struct volume_spec *spec)
 {
-    struct volume_spec spec = target->spec;
+    struct volume_spec area = *spec;
     struct error error;
-    if (volume_spec_resolve(&spec, target->data, &error) < 0)
-        report_warning("%s: %s", target->name, error.message);
-    return target_usable_bytes(target);
+    if (volume_spec_resolve(&area, image->data.store, &error) < 0)
+        report_warning("%s: %s", image->data.name, error.message);
+    return image_usable_bytes(image, spec);
 }
 
 static int info(const struct options *options, struct error *error)
 {
-    auto_release(target_free) struct target *target = NULL;
-    int r;
-    if ((r = target_open(&target, options->operands[0], options, TARGET_INSPECT, error)) < 0 ||
-        (r = target_read_header(target, options, error)) < 0)
-        return r;
+    auto_release(image_free) struct image *image = NULL;
+    int result = verb_open_header(&image, options, IMAGE_INSPECT, error);
+    if (result < 0)
+        return result;
 
-    struct description about = { .luks = target->luks, .summary = luks_summary(target->luks) };
-    bool header_only = !options->header && about.summary->spec.offset_bytes == 0;
-    about.detached = options->header || header_only;
+    struct description about = { .luks = image->luks, .summary = luks_summary(image->luks) };
+    bool header_only = !options->image.header && about.summary->spec.offset_bytes == 0;
+    about.detached = options->image.header || header_only;
+    struct volume_spec spec;
     struct error refusal;
-    int usable = luks_volume_spec(target->luks, about.detached, &target->spec, &refusal);
+    int usable = luks_volume_spec(image->luks, about.detached, &spec, &refusal);
     if (usable < 0)
         about.refusal = refusal.message;
-    else if ((r = cipher_spec_parse(&about.cipher, target->spec.cipher, error)) < 0)
-        return r;
+    else if ((result = cipher_spec_parse(&about.cipher, spec.cipher, error)) < 0)
+        return result;
     else if (!header_only)
-        about.usable_bytes = measure(target);
+        about.usable_bytes = measure(image, &spec);
     if (about.cipher.in_dm_crypt && !header_only)
-        about.obstacle = find_obstacle(target);
+        about.obstacle = find_obstacle(image, &spec);
 
     if (!options->json)
         print_text(&about);
-    else if ((r = report_json(to_json(&about), error)) < 0)
-        return r;
-    if (luks_damage(target->luks))
-        explain_damage(target);
+    else if ((result = print_json(&about, error)) < 0)
+        return result;
+    if (luks_damage(image->luks))
+        explain_damage(image);
     if (usable == 0)
         return 0;
     *error = refusal;
-    return error_prefix(error, usable, "%s", target->header_name);
+    return error_prefix(error, "%s", image->header->name);
 }
 
 const struct verb verb_info = {
@@ -165,6 +241,12 @@ const struct verb verb_info = {
     .operands = "IMAGE",
     .summary = "show what a volume is; needs no key",
     .details = "A volume that nbdcrypt cannot open is described too, and the exit status is 4.",
-    .options = WITH_PLACE | WITH(JSON),
     .run = info,
+};
+
+const struct verb verb_key_list = {
+    .name = "key list",
+    .operands = "IMAGE",
+    .summary = "show the keyslots and tokens; needs no key",
+    .run = list_keys,
 };

@@ -1,8 +1,11 @@
-#include "daemon/listener.h"
-#include "daemon/process.h"
-#include "daemon/report.h"
-#include "daemon/server.h"
-#include "daemon/verb.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "daemon/key/unlock.h"
+#include "daemon/server/listener.h"
+#include "daemon/server/server.h"
+#include "daemon/system/process.h"
+#include "daemon/system/report.h"
+#include "daemon/verbs/verb.h"
 
 #include <poll.h>
 #include <string.h>
@@ -23,23 +26,24 @@ static int make_private_socket_path(char **directory, char **path, struct error 
     const char *parent = getenv("XDG_RUNTIME_DIR");
     if (!parent || strlen(parent) > MAX_RUNTIME_DIRECTORY_BYTES || access(parent, W_OK) < 0)
         parent = "/tmp";
-    auto_free char *pattern = NULL;
-    if (asprintf(&pattern, "%s/nbdcrypt-XXXXXX", parent) < 0)
+    auto_free char *pattern = text_format("%s/nbdcrypt-XXXXXX", parent);
+    if (!pattern)
         return error_no_memory(error);
     if (!mkdtemp(pattern))
-        return error_hint(error,
-                          error_system(error, errno, "cannot make a directory in %s", parent),
-                          "name a place for the socket with --socket");
+        return error_system(error, errno,
+                            "cannot make a directory in %s" HINT
+                            "name a place for the socket with --socket",
+                            parent);
     *directory = TAKE(pattern);
-    return asprintf(path, "%s/socket", *directory) < 0 ? error_no_memory(error) : 0;
+    return (*path = text_format("%s/socket", *directory)) ? 0 : error_no_memory(error);
 }
 
 static int start_command(pid_t *pid, const char *command, const struct server *server,
                          const char *socket_path, struct error *error)
 {
-    auto_free char *uri = NULL, *unixsocket = NULL;
-    if (asprintf(&uri, "uri=%s", server_uri(server)) < 0 ||
-        asprintf(&unixsocket, "unixsocket=%s", socket_path) < 0)
+    auto_free char *uri = text_format("uri=%s", server_uri(server));
+    auto_free char *unixsocket = text_format("unixsocket=%s", socket_path);
+    if (!uri || !unixsocket)
         return error_no_memory(error);
     struct process_request request = {
         .argv = (const char *[]){ "/bin/sh", "-c", command, NULL },
@@ -74,11 +78,11 @@ static int await_end(const struct server *server, int signal_fd, pid_t command)
 
 static int serve(const struct options *options, struct error *error)
 {
-    auto_free char *path = options->socket ? listener_absolute(options->socket) : NULL;
-    auto_release(target_free) struct target *target = NULL;
-    int result = target_open_described(&target, options->operands[0], options, TARGET_WRITE, error);
+    auto_free char *path = options->socket ? path_absolute(options->socket) : NULL;
+    auto_release(image_free) struct image *image = NULL;
+    int result = verb_open_image(&image, options, IMAGE_WRITE, error);
     if (result < 0 || (path && (result = listener_check(path, error)) < 0) ||
-        (result = target_unlock(target, options, NULL, error)) < 0)
+        (result = key_unlock(image, &options->key, NULL, error)) < 0)
         return result;
 
     sigset_t signals;
@@ -94,8 +98,12 @@ static int serve(const struct options *options, struct error *error)
 
     auto_release(remove_directory) char *directory = NULL;
     auto_release(server_free) struct server *server = NULL;
-    if ((!path && (result = make_private_socket_path(&directory, &path, error)) < 0) ||
-        (result = server_start(&server, target, options, path, NULL, error)) < 0)
+    if (!path && (result = make_private_socket_path(&directory, &path, error)) < 0)
+        return result;
+    const struct server_request request = { .image = image,
+                                            .serving = options->attach.serving,
+                                            .socket_path = path };
+    if ((result = server_start(&server, &request, error)) < 0)
         return result;
 
     pid_t command = 0;
@@ -106,7 +114,7 @@ static int serve(const struct options *options, struct error *error)
     if (ferror(stdout))
         result = error_set(error, EIO, "cannot write the URI to standard output");
     else if (!options->run && isatty(STDERR_FILENO))
-        report_note("serving %s; Ctrl-C flushes it and stops", target->name);
+        report_note("serving %s; Ctrl-C flushes it and stops", image->data.name);
     if (result == 0)
         result = await_end(server, signal_fd, command);
     int stopped = server_stop(server, error);
@@ -119,6 +127,5 @@ const struct verb verb_serve = {
     .summary = "serve the plaintext over NBD, on a private socket",
     .details = "Prints the NBD URI once a client can connect, and runs until it is interrupted.\n"
                "Example: nbdcrypt serve disk.img --run 'nbdinfo \"$uri\"'",
-    .options = WITH_VOLUME | WITH_SERVER | WITH(SOCKET) | WITH(RUN),
     .run = serve,
 };

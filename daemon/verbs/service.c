@@ -1,16 +1,19 @@
 #include "base/fd.h"
-#include "daemon/attach/attach.h"
-#include "daemon/attach/leftovers.h"
+#include "config/config.h"
+#include "daemon/attach/closing.h"
 #include "daemon/attach/registry.h"
-#include "daemon/attach/sleep.h"
-#include "daemon/process.h"
-#include "daemon/report.h"
+#include "daemon/attach/supervisor.h"
+#include "daemon/key/unlock.h"
+#include "daemon/options/settings.h"
+#include "daemon/route/route.h"
 #include "daemon/service/generator.h"
-#include "daemon/service/unlock.h"
-#include "daemon/verb.h"
+#include "daemon/service/sleep.h"
+#include "daemon/system/process.h"
+#include "daemon/system/report.h"
+#include "daemon/verbs/verb.h"
 
-#include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -26,43 +29,38 @@ static void announce_device(const char *device)
         return;
     snprintf(path, sizeof path, "/sys/dev/block/%u:%u/uevent", major(status.st_rdev),
              minor(status.st_rdev));
-    auto_close int fd = open(path, O_WRONLY | O_CLOEXEC);
-    if (fd >= 0)
-        fd_write_all(fd, "change", strlen("change"));
+    file_write_text(path, "change");
 }
 
-static int announce(void *context, const struct attach_place *place, struct error *error)
+static int announce(void *context, const struct record *record, struct error *error)
 {
     (void)context, (void)error;
-    if (place->is_device)
-        announce_device(place->device);
-    report_note("open as %s, by the %s route", place->device, place->route);
-    sd_notifyf(0, "READY=1\nSTATUS=Open as %s, by the %s route", place->device, place->route);
+    if (route_of(record)->makes_block_device)
+        announce_device(record->device);
+    report_note("open as %s, by the %s route", record->device, record->route);
+    sd_notifyf(0, "READY=1\nSTATUS=Open as %s, by the %s route", record->device, record->route);
     return 0;
 }
 
 static int serve(const struct settings *settings, struct error *error)
 {
     const struct options *options = &settings->options;
-    const struct attach_request request = {
-        .name = settings->name,
-        .mount_point = options->mount_point,
-        .ready = announce,
-    };
-    enum target_access access = options->readonly ? TARGET_READ : TARGET_WRITE;
-    auto_release(target_free) struct target *target = NULL;
-    int result = attach_check(options, &request, error);
-    if (result < 0 ||
-        (result = target_open_described(&target, settings->image, options, access, error)) < 0 ||
-        (result = service_unlock(target, settings, true, error)) < 0)
+    struct attach_request request = options->attach;
+    struct key_request key = options->key;
+    request.ready = announce;
+    key.patient = true;
+    auto_release(image_free) struct image *image = NULL;
+    int result = supervisor_check(&request, error);
+    if (result < 0 || (result = verb_open_image(&image, options, IMAGE_WRITE, error)) < 0 ||
+        (result = key_unlock(image, &key, NULL, error)) < 0)
         return result;
-    return attach_run(target, options, &request, error);
+    return supervisor_run(image, &request, error);
 }
 
 static int print_settings(const struct settings *settings, struct error *error)
 {
     auto_free char *text = NULL;
-    int result = config_format((const char *const *)settings->config->values, &text, error);
+    int result = config_format(&settings->config, &text, error);
     char *rest = text;
     for (char *line; result == 0 && (line = strsep(&rest, "\n")) && *line;)
         report_line("%s", line);
@@ -76,14 +74,12 @@ static int hold_for_sleep(struct error *error)
     process_stop_signals(&stop);
     sigprocmask(SIG_BLOCK, &stop, NULL);
 
-    struct attach_pause *pause = NULL;
-    int result = attach_quiesce_all(&pause, error);
+    int result = sleep_prepare(error);
     if (result < 0) /* What is paused stays so: the sleep goes ahead in any case. */
         report_warning("%s", error->message);
     sd_notify(0, "READY=1");
     while (sigwaitinfo(&stop, NULL) < 0)
         ;
-    attach_resume_all(pause);
     return result;
 }
 
@@ -94,16 +90,16 @@ static int clear(const char *name, struct error *error)
     const char *ending = getenv("EXIT_CODE");
     if (ending && strcmp(ending, "exited") == 0)
         return 0;
-    auto_registry struct registry registry = { 0 };
-    int result = attach_name_check(name, error);
+    auto_clear(registry_clear) struct registry registry = { 0 };
+    int result = record_name_check(name, error);
     if (result < 0 || (result = registry_read(&registry, error)) < 0)
         return result;
     const struct record *record = registry_find(&registry, name);
     if (!record || record->supervised)
         return 0;
     report_warning("%s has failed: %s; what was not yet flushed is lost", name,
-                   leftovers_reason(record));
-    return leftovers_clear(record, true, error);
+                   closing_reason(record));
+    return closing_clear_up(record, true, error);
 }
 
 static int run(const struct options *options, struct error *error)
@@ -134,10 +130,9 @@ static int run(const struct options *options, struct error *error)
 const struct verb verb_service = {
     .name = "service",
     .operands = "[NAME]",
-    .summary = "what nbdcrypt@NAME.service runs; or check its configuration",
+    .summary = "run a configured volume, as systemd does; or check its file",
     .details =
         "Opens the volume that /etc/nbdcrypt/NAME.conf describes, and stays in the foreground\n"
         "until it is stopped. See nbdcrypt.conf(5).",
-    .options = WITH(CHECK) | WITH(SLEEP) | WITH(CLEAR) | WITH(GENERATE),
     .run = run,
 };

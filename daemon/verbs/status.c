@@ -1,14 +1,12 @@
 #include "base/size.h"
 #include "base/text.h"
-#include "daemon/attach/footprint.h"
-#include "daemon/attach/health.h"
-#include "daemon/attach/leftovers.h"
+#include "daemon/attach/closing.h"
+#include "daemon/attach/control.h"
 #include "daemon/attach/registry.h"
-#include "daemon/attach/route.h"
-#include "daemon/report.h"
-#include "daemon/verb.h"
-
-#include <inttypes.h>
+#include "daemon/mount/footprint.h"
+#include "daemon/route/route.h"
+#include "daemon/system/report.h"
+#include "daemon/verbs/verb.h"
 
 static bool is_served(const struct record *record)
 {
@@ -18,7 +16,7 @@ static bool is_served(const struct record *record)
 static const char *failure_of(const struct record *record)
 {
     if (!is_served(record))
-        return leftovers_reason(record);
+        return closing_reason(record);
     return record->trouble[0] ? record->trouble : NULL;
 }
 
@@ -38,9 +36,9 @@ static void print_text(const struct record *record, const struct footprint *foot
     report_field("size", "%s in sectors of %" PRIu64 " bytes", size_text(record->size_bytes).text,
                  record->sector_bytes);
     report_field("cipher", "%s", record->cipher);
-    report_field("kernel", "%s", record->kernel);
+    report_field("kernel", "%s", record->simd_kernel);
     report_field("engine", "%s%s", record->engine, record->direct ? ", direct I/O" : "");
-    report_field("route", "%s (%s)", record->route, route_description(record->route));
+    report_field("route", "%s (%s)", record->route, route_of(record)->description);
     if (is_served(record) && record->node[0])
         report_field("device", "%s (%s)", record->device, record->node);
     else if (is_served(record))
@@ -69,44 +67,32 @@ static void print_text(const struct record *record, const struct footprint *foot
                     record->words[0] ? record->words : shell_word(record->backing).text);
 }
 
-static struct json_object *to_json(const struct record *record, const struct footprint *footprint)
+static void add_json(struct json_object *object, const struct record *record,
+                     const struct footprint *footprint)
 {
     bool served = is_served(record);
-    struct json_object *mount_points = json_object_new_array();
-    for (size_t i = 0; mount_points && i < footprint->mount_count; i++)
-        json_object_array_add(mount_points,
-                              report_json_text(mnt_fs_get_target(footprint->mounts[i])));
-
-    const struct {
-        const char *key;
-        struct json_object *value;
-    } members[] = {
-        { "name", report_json_text(record->name) },
-        { "state", report_json_text(state_of(record)) },
-        { "failure", report_json_text(failure_of(record)) },
-        { "backing", report_json_text(record->backing) },
-        { "size", json_object_new_uint64(record->size_bytes) },
-        { "sector_size", json_object_new_uint64(record->sector_bytes) },
-        { "cipher", report_json_text(record->cipher) },
-        { "kernel", report_json_text(record->kernel) },
-        { "engine", report_json_text(record->engine) },
-        { "direct", json_object_new_boolean(record->direct) },
-        { "route", report_json_text(record->route) },
-        { "connections", json_object_new_uint64(record->connections) },
-        { "device", report_json_text(served && record->device[0] ? record->device : NULL) },
-        { "mount_points", mount_points },
-        { "readonly", json_object_new_boolean(record->readonly) },
-        { "discards", json_object_new_boolean(record->discards) },
-        { "restarts", json_object_new_uint64(record->restarts) },
-        { "failed_checks", json_object_new_uint64(record->failed_checks) },
-        { "pid", served ? json_object_new_uint64(record->pid) : NULL },
-        { "server_pid", served ? json_object_new_uint64(record->server_pid) : NULL },
-    };
-    struct json_object *object = json_object_new_object();
-    for (size_t i = 0; i < COUNT_OF(members); i++)
-        if (!object || json_object_object_add(object, members[i].key, members[i].value) < 0)
-            json_object_put(members[i].value);
-    return object;
+    json_add_text(object, "name", record->name);
+    json_add_text(object, "state", state_of(record));
+    json_add_text(object, "failure", failure_of(record));
+    json_add_text(object, "backing", record->backing);
+    json_add_number(object, "size", record->size_bytes);
+    json_add_number(object, "sector_size", record->sector_bytes);
+    json_add_text(object, "cipher", record->cipher);
+    json_add_text(object, "kernel", record->simd_kernel);
+    json_add_text(object, "engine", record->engine);
+    json_add_switch(object, "direct", record->direct);
+    json_add_text(object, "route", record->route);
+    json_add_number(object, "connections", record->connections);
+    json_add_text(object, "device", served && record->device[0] ? record->device : NULL);
+    struct json_object *mount_points = json_add_array(object, "mount_points");
+    for (size_t i = 0; i < footprint->mount_count; i++)
+        json_add_text(mount_points, NULL, mnt_fs_get_target(footprint->mounts[i]));
+    json_add_switch(object, "readonly", record->readonly);
+    json_add_switch(object, "discards", record->discards);
+    json_add_number(object, "restarts", record->restarts);
+    json_add_number(object, "failed_checks", record->failed_checks);
+    json_add(object, "pid", served ? json_object_new_uint64(record->pid) : NULL);
+    json_add(object, "server_pid", served ? json_object_new_uint64(record->server_pid) : NULL);
 }
 
 /* Returns whether there is still something to show. A volume that failed in an orderly way stays
@@ -114,14 +100,14 @@ static struct json_object *to_json(const struct record *record, const struct foo
 static bool bring_up_to_date(struct record *record)
 {
     if (record->supervised) {
-        health_check(record);
+        control_check_health(record);
         return true;
     }
     struct error ignored;
-    if (record->failure[0] || leftovers_clear(record, false, &ignored) < 0)
+    if (record->failure[0] || closing_clear_up(record, false, &ignored) < 0)
         return true;
     if (record->backing[0])
-        report_note("cleared up after %s: %s", record->name, leftovers_reason(record));
+        report_note("cleared up after %s: %s", record->name, closing_reason(record));
     return false;
 }
 
@@ -134,12 +120,12 @@ static int show(struct record *records, size_t count, struct json_object *array,
         struct record *record = &records[index];
         if (!bring_up_to_date(record))
             continue;
-        auto_footprint struct footprint footprint = { 0 };
+        auto_clear(footprint_clear) struct footprint footprint = { 0 };
         int result = footprint_read(&footprint, record, error);
         if (result < 0)
             return result;
         if (array) {
-            json_object_array_add(array, to_json(record, &footprint));
+            add_json(json_add_object(array, NULL), record, &footprint);
         } else {
             if (shown > 0)
                 report_line("%s", "");
@@ -152,25 +138,16 @@ static int show(struct record *records, size_t count, struct json_object *array,
 
 static int show_json(struct record *records, size_t count, struct error *error)
 {
-    struct json_object *object = json_object_new_object(), *array = json_object_new_array();
-    if (!object || !array || json_object_object_add(object, "volumes", array) < 0) {
-        json_object_put(object);
-        json_object_put(array);
-        return error_no_memory(error);
-    }
-    int shown = show(records, count, array, error);
-    if (shown < 0) {
-        json_object_put(object);
-        return shown;
-    }
-    int result = report_json(object, error);
-    return result < 0 ? result : shown;
+    auto_release(json_object_put) struct json_object *object = json_object_new_object();
+    struct json_object *array = json_add_array(object, "volumes");
+    int shown = array ? show(records, count, array, error) : error_no_memory(error);
+    return shown < 0 ? shown : report_json(object, error) ?: shown;
 }
 
 static int run(const struct options *options, struct error *error)
 {
     const char *wanted = options->operands[0];
-    auto_registry struct registry registry = { 0 };
+    auto_clear(registry_clear) struct registry registry = { 0 };
     int result = registry_read(&registry, error);
     struct record *records = registry.records;
     if (result == 0 && wanted)
@@ -195,9 +172,8 @@ static int run(const struct options *options, struct error *error)
 const struct verb verb_status = {
     .name = "status",
     .operands = "[NAME]",
-    .summary = "Show the open volumes",
+    .summary = "show the open volumes",
     .details = "NAME may also be an image or a mount point; the exit code is 4 if it is not open.\n"
                "What a crash left behind is cleared away.",
-    .options = WITH(JSON),
     .run = run,
 };

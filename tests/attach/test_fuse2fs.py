@@ -28,7 +28,7 @@ def mount(place, volume, *options):
 
 
 def listed(name):
-    source = (ROOT / "daemon/attach/fuse2fs.c").read_text()
+    source = (ROOT / "daemon/mount/fuse2fs.c").read_text()
     return set(re.findall(r'"(\w+)"', source.split(f"{name}[] = {{")[1].split("}")[0]))
 
 

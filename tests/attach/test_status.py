@@ -5,6 +5,8 @@ import json
 import os
 import shlex
 import signal
+import socket
+import struct
 
 import pytest
 from attach.driving import children, eventually, has_ended, mounts_under, status, stopped, stored
@@ -15,9 +17,9 @@ from support import MIB, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
 @contextlib.contextmanager
 def remote(place, disk, *options):
     """Open the volume through a server of its own, and yield that."""
-    socket = place / "remote"
-    with background("nbdkit", "-f", "-U", socket, "file", disk.path, ready=socket.exists) as server:
-        address = f"nbd+unix:///?socket={socket}"
+    path = place / "remote"
+    with background("nbdkit", "-f", "-U", path, "file", disk.path, ready=path.exists) as server:
+        address = f"nbd+unix:///?socket={path}"
         nbdcrypt("open", address, disk.path.stem, "--key-file", disk.key_file, *options)
         try:
             yield server
@@ -71,6 +73,33 @@ def test_the_record_of_an_earlier_release_is_found_by_its_tag(place, blank, name
     file.write_text(json.dumps({key: value for key, value in fields if not key.startswith(newer)}))
     nbdcrypt("close", "UUID=" + json.loads(nbdcrypt("info", blank.path, "--json").out)["uuid"])
     assert not file.exists()
+
+
+def call(place, name):
+    caller = socket.socket(type=socket.SOCK_SEQPACKET, family=socket.AF_UNIX)
+    caller.settimeout(60)
+    caller.connect(str(place / "run" / name / "control"))
+    return caller
+
+
+def test_the_answer_carries_the_counters_and_leaves_the_record(place, blank, name):
+    nbdcrypt("open", *blank.arguments)
+    file = place / "run" / name / "record.json"
+    file.write_text(saved := json.dumps(json.loads(file.read_text()) | {"server_pid": 1}))
+    shown = status(name)
+    assert shown["server_pid"] == children(shown["pid"])["nbdkit"] and file.read_text() == saved
+
+
+def test_silent_callers_hold_nobody_up(place, blank, name):
+    """And the answer to close has the layout that every release reads."""
+    nbdcrypt("open", *blank.arguments)
+    with contextlib.ExitStack() as stack:
+        callers = [stack.enter_context(call(place, name)) for _ in range(30)]
+        assert status(name)["state"] == "open"
+        callers[-1].send(b"c")
+        assert struct.unpack("i1024s1024s", callers[-1].recv(4096)) == (0, bytes(1024), bytes(1024))
+        assert callers[-1].recv(1) == b""
+    nbdcrypt("status", name, status=4)
 
 
 def test_a_relative_address_closes_what_it_opened(place, blank):

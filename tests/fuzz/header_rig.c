@@ -90,7 +90,9 @@ static void try_keyslots(const struct luks *luks, const struct secret *passphras
             !cheap_digest)
             continue;
         struct secret *key = NULL;
-        require(luks_unlock(luks, &disk.store, passphrase, number, &key, &error) < 0 && !key);
+        require(luks_unlock(luks, &disk.store, passphrase, luks_keyslot_set(number), &key, &error) <
+                    0 &&
+                !key);
     }
 }
 

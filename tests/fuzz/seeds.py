@@ -70,5 +70,5 @@ WORDS = {
     "luks1": ["sha1", "sha512", "whirlpool", "xchacha12,aes", "adiantum-plain64", "xts-plain"],
     "luks2": [*CIPHERS, *NUMBERS, "argon2i", "reencrypt", "dynamic", "sha512", "null", "[]", "{}"],
     "cipher_name": ["-plain", "-plain64", "capi:", "xchacha8", "hpolyc", "tct1", "-auth1"],
-    "config": re.findall(r'"([a-z-]{3,})"', (ROOT / "config/config.c").read_text()),
+    "config": re.findall(r'"([a-z-]{3,})"', (ROOT / "tests/fuzz/config.c").read_text()),
 }

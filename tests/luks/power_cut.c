@@ -96,8 +96,9 @@ static bool is_in_state(const struct state *state)
     for (int slot = 0; slot < SLOT_COUNT; slot++) {
         auto_release(secret_free) struct secret *typed = passphrase(state->keys[slot]);
         auto_release(secret_free) struct secret *key = NULL;
-        if (state->keys[slot] && (luks_unlock(luks, &disk.store, typed, slot, &key, &error) < 0 ||
-                                  memcmp(key->data, volume_key->data, key->bytes) != 0))
+        if (state->keys[slot] &&
+            (luks_unlock(luks, &disk.store, typed, luks_keyslot_set(slot), &key, &error) < 0 ||
+             memcmp(key->data, volume_key->data, key->bytes) != 0))
             return false;
     }
     return true;
@@ -247,7 +248,8 @@ static void open_image(const char *path, uint8_t *image)
     auto_release(luks_free) struct luks *luks = NULL;
     auto_release(secret_free) struct secret *typed = passphrase(1);
     REQUIRE(luks_read(&luks, &disk.store, &error) == 0 &&
-                luks_unlock(luks, &disk.store, typed, 0, &volume_key, &error) == 0 &&
+                luks_unlock(luks, &disk.store, typed, luks_keyslot_set(0), &volume_key, &error) ==
+                    0 &&
                 perform(&(struct step){ .operation = BACK_UP }, luks) == 0,
             "%s", error.message);
 }

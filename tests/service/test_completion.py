@@ -14,7 +14,7 @@ SCRIPT = """
 
 
 def complete(site, *words):
-    script = ROOT / "daemon/completion/nbdcrypt.bash"
+    script = ROOT / "daemon/completion.bash"
     done = run(
         "bash", "-c", SCRIPT, "-", script, NBDCRYPT, *words, env=site.environment, cwd=site.tmp
     )

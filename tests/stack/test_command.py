@@ -45,6 +45,11 @@ def test_every_verb_and_option_has_help_and_is_in_the_manual():
         (["serve", "a", "--engine", "aio"], "use auto, io_uring or pread"),
         (["serve", "a", "--key-slot", "32"], "from 0 to 31"),
         (["serve", "a", "--type", "tcrypt"], "luks or plain"),
+        (["serve", "a", "--read"], "unknown option --read"),
+        (["serve", "a", "-rx"], "unknown option -rx"),
+        (["serve", "a", "-direct"], "did you mean --direct"),
+        (["serve", "a", "-d"], "--key-file needs a value"),
+        (["enable", "a", "b", "--network"], "unknown option --network"),
         (["import", "a"], "needs --from"),
         (["export", "a"], "needs --to"),
         (["benchmark", "--cipher", "rot13"], "rot13"),
@@ -84,6 +89,25 @@ def test_only_what_is_near_and_valid_is_suggested(words, hint):
 def test_options_stand_anywhere(volume):
     key = f"--key-file={volume.key_file}"
     assert nbdcrypt(key, "serve", "--run", "echo hi", "--", volume.path).out == "hi\n"
+
+
+def test_letters_join_each_other_and_their_value(volume):
+    ask = ("--run", 'nbdinfo --is read-only "$uri"')
+    nbdcrypt("serve", volume.path, f"-rd{volume.key_file}", *ask)
+    nbdcrypt("serve", volume.path, f"-d{volume.key_file}", *ask, status=2)
+
+
+def test_help_groups_the_verbs_and_speaks_with_one_voice():
+    groups = re.findall(r"^[A-Z].*:\n((?:  .*\n)+)", nbdcrypt("--help").out, re.M)
+    summaries = re.findall(r"^  \S.*  (\S.*)$", "".join(groups), re.M)
+    assert len(groups) > 3 and len(summaries) == len(verbs())
+    assert [text for text in summaries if not text[0].islower() or text.endswith(".")] == []
+
+
+def test_a_newline_in_a_name_does_not_begin_the_hint(tmp):
+    lines = nbdcrypt("format", tmp / "a\nb", status=1).err.splitlines()
+    assert lines[0].endswith("a\\x0ab does not exist, and no size was given")
+    assert lines[1].startswith("nbdcrypt: hint: to create it:") and len(lines) == 2
 
 
 def test_names_cannot_control_the_terminal(tmp):

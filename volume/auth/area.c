@@ -23,13 +23,13 @@ union size_block {
     alignas(STORE_ALIGNMENT) uint8_t bytes[AUTH_BLOCK_BYTES];
 };
 
-int area_new(struct area **result, struct store *store, const struct volume_spec *spec,
+int area_new(struct area **made, struct store *store, const struct volume_spec *spec,
              const struct secret *key, struct error *error)
 {
     struct cipher_spec cipher;
-    int r = cipher_spec_parse(&cipher, spec->cipher, error);
-    if (r < 0)
-        return r;
+    int result = cipher_spec_parse(&cipher, spec->cipher, error);
+    if (result < 0)
+        return result;
     if (cipher.kind != CIPHER_AUTHENTICATED)
         return error_set(error, ENOTSUP, "%s is not an authenticated cipher", spec->cipher);
     if (!auth_key_is_marked(key))
@@ -64,7 +64,7 @@ int area_new(struct area **result, struct store *store, const struct volume_spec
     auth_keys_derive(keys, key, cipher.aead->name, sector_bytes);
     secret_wipe_stack();
     area->keys = keys;
-    *result = TAKE(area);
+    *made = TAKE(area);
     return 0;
 }
 
@@ -81,9 +81,9 @@ static int64_t read_size_record(const struct area *area, unsigned copy)
 {
     union size_block block;
     const struct size_record *record = &block.record;
-    int r = area_read(area, &block, sizeof block, size_record_offset(copy));
-    if (r < 0)
-        return r;
+    int result = area_read(area, &block, sizeof block, size_record_offset(copy));
+    if (result < 0)
+        return result;
     if (memcmp(record->magic, SIZE_MAGIC, sizeof record->magic) != 0)
         return -EBADMSG;
     if (le32toh(record->version) != AUTH_VERSION)
@@ -101,10 +101,9 @@ static int do_without_size(struct area *area, int first, int second, struct volu
                            struct error *error)
 {
     if (first == -ENOTSUP || second == -ENOTSUP)
-        return error_hint(
-            error,
-            error_set(error, ENOTSUP, "the authenticated layout is not version %d", AUTH_VERSION),
-            "use a newer nbdcrypt");
+        return error_set(error, ENOTSUP,
+                         "the authenticated layout is not version %d" HINT "use a newer nbdcrypt",
+                         AUTH_VERSION);
     int unreadable = first != -EBADMSG ? first : second;
     if (unreadable != -EBADMSG && doubts) {
         doubts->size = true;
@@ -112,13 +111,14 @@ static int do_without_size(struct area *area, int first, int second, struct volu
         return 0;
     }
     if (unreadable != -EBADMSG)
-        return error_hint(error, error_system(error, unreadable, "cannot read the volume's size"),
-                          "nbdcrypt export --salvage copies out all that is intact");
-    error_set(error, EBADMSG,
-              "the data area fails authentication: the header was changed or belongs to another "
-              "volume, formatting was interrupted, or both records of the size are damaged");
-    return error_hint(error, -EBADMSG,
-                      "if you have a backup of the header, see: nbdcrypt header restore --help");
+        return error_system(error, unreadable,
+                            "cannot read the volume's size" HINT
+                            "nbdcrypt export --salvage copies out all that is intact");
+    return error_set(
+        error, EBADMSG,
+        "the data area fails authentication: the header was changed or belongs to another "
+        "volume, formatting was interrupted, or both records of the size are damaged" HINT
+        "if you have a backup of the header, see: nbdcrypt header restore --help");
 }
 
 int area_load_size(struct area *area, bool readonly, struct volume_doubts *doubts,
@@ -132,11 +132,11 @@ int area_load_size(struct area *area, bool readonly, struct volume_doubts *doubt
     area->sector_count = (uint64_t)counts[area->best_copy];
     if (readonly || area->sector_count <= area->room_sectors)
         return 0;
-    error_set(error, EBADMSG, "the volume's end is cut off: %s of its %s are missing",
-              size_text((area->sector_count - area->room_sectors) * area->sector_bytes).text,
-              size_text(area->sector_count * area->sector_bytes).text);
-    return error_hint(error, -EBADMSG,
-                      "open it with --readonly, or copy out the rest with export --salvage");
+    return error_set(error, EBADMSG,
+                     "the volume's end is cut off: %s of its %s are missing" HINT
+                     "open it read-only, or copy out the rest with nbdcrypt export --salvage",
+                     size_text((area->sector_count - area->room_sectors) * area->sector_bytes).text,
+                     size_text(area->sector_count * area->sector_bytes).text);
 }
 
 int area_save_size(const struct area *area)
@@ -152,11 +152,11 @@ int area_save_size(const struct area *area)
         record->copy = htole32(copy);
         record->sector_count = htole64(area->sector_count);
         auth_mac(record->mac, area->keys->size, record, offsetof(struct size_record, mac));
-        int r = area_write(area, &block, sizeof block, size_record_offset(copy));
-        if (r == 0)
-            r = store_flush(area->store);
-        if (r < 0)
-            return r;
+        int result = area_write(area, &block, sizeof block, size_record_offset(copy));
+        if (result == 0)
+            result = store_flush(area->store);
+        if (result < 0)
+            return result;
     }
     return 0;
 }

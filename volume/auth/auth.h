@@ -1,14 +1,10 @@
 /* Making and growing authenticated volumes. layout_auth_open reads and writes them. */
 #pragma once
 
+#include "base/progress.h"
 #include "volume/layout.h"
 
 #define AUTH_KEY_BYTES 64
-
-/* Told how far a long job has come. */
-struct progress {
-    void (*report)(struct progress *progress, uint64_t done_bytes, uint64_t total_bytes);
-};
 
 /* A new volume key, which bears the mark of an authenticated volume; NULL without memory. */
 struct secret *auth_key_new(void);

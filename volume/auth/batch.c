@@ -140,10 +140,10 @@ static int write_entries(const struct batch *batch, const struct area *area,
             memcpy(entries + i, batch->entries + plan->sources[i], count * sizeof *entries);
         if (end < GROUP_SECTORS && plan->sources[end] != UNTOUCHED)
             continue;
-        int r = area_write(area, entries + start, (end - start) * sizeof *entries,
-                           entry_offset(plan->first_sector + start, area->sector_bytes));
-        if (r < 0)
-            return r;
+        int result = area_write(area, entries + start, (end - start) * sizeof *entries,
+                                entry_offset(plan->first_sector + start, area->sector_bytes));
+        if (result < 0)
+            return result;
     }
     return 0;
 }
@@ -152,30 +152,30 @@ static int write_ciphertext(const struct batch *batch, const struct area *area,
                             const struct group_plan *plan)
 {
     size_t sector_bytes = area->sector_bytes;
-    int r = 0;
-    for (size_t i = 0, count; r == 0 && i < GROUP_SECTORS; i += count) {
+    int result = 0;
+    for (size_t i = 0, count; result == 0 && i < GROUP_SECTORS; i += count) {
         count = run_length(plan, i);
         uint64_t offset = ciphertext_offset(plan->first_sector + i, area->sector_bytes);
         if (plan->sources[i] >= 0)
-            r = area_write(area, batch->ciphertext + (size_t)plan->sources[i] * sector_bytes,
-                           count * sector_bytes, offset);
+            result = area_write(area, batch->ciphertext + (size_t)plan->sources[i] * sector_bytes,
+                                count * sector_bytes, offset);
         else if (plan->sources[i] == DISCARDED) /* a failure costs only space */
             store_discard(area->store, count * sector_bytes, area->offset_bytes + offset);
     }
-    return r;
+    return result;
 }
 
 /* A group at a time, in the order of the disk. Parallel requests arrive shuffled; this way each
  * sector is written once, and a group's entries go as one block and not as many parts of it. */
 int batch_apply(const struct batch *batch, const struct area *area)
 {
-    int r = 0;
-    for (uint64_t next = 0; r == 0 && next != UINT64_MAX;) {
+    int result = 0;
+    for (uint64_t next = 0; result == 0 && next != UINT64_MAX;) {
         struct group_plan plan = { .first_sector = round_down(next, GROUP_SECTORS) };
         next = plan_group(batch, &plan);
-        r = write_entries(batch, area, &plan);
-        if (r == 0)
-            r = write_ciphertext(batch, area, &plan);
+        result = write_entries(batch, area, &plan);
+        if (result == 0)
+            result = write_ciphertext(batch, area, &plan);
     }
-    return r;
+    return result;
 }

@@ -69,8 +69,8 @@ static int commit(const struct area *area, struct batch *batch, uint64_t sequenc
 {
     if (sequence > SLOT_MAX_SEQUENCE)
         return -EOVERFLOW;
-    int r = slot_write(area, sequence % 2, sequence, batch);
-    return r < 0 ? r : store_flush(area->store);
+    int result = slot_write(area, sequence % 2, sequence, batch);
+    return result < 0 ? result : store_flush(area->store);
 }
 
 /* No crash needs the previous slot emptied. But if this one were damaged later, the previous one
@@ -97,13 +97,13 @@ static void work_on_sealed_batch(struct journal *journal)
 
     journal->busy = true;
     pthread_mutex_unlock(&journal->lock);
-    int r = committed ? write_in_place(journal, batch, sequence)
-                      : commit(journal->area, batch, sequence + 1);
+    int result = committed ? write_in_place(journal, batch, sequence)
+                           : commit(journal->area, batch, sequence + 1);
     pthread_mutex_lock(&journal->lock);
     journal->busy = false;
 
-    if (r < 0) {
-        fail(journal, r);
+    if (result < 0) {
+        fail(journal, result);
     } else if (committed) {
         journal->unflushed->record_count = batch->record_count;
         batch->record_count = 0;
@@ -169,19 +169,19 @@ static int start_thread(struct journal *journal)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int r = pthread_create(&journal->thread, NULL, work_ahead, journal);
+    int result = pthread_create(&journal->thread, NULL, work_ahead, journal);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    journal->has_thread = r == 0;
-    return -r;
+    journal->has_thread = result == 0;
+    return -result;
 }
 
 static int make_writable(struct journal *journal, struct error *error)
 {
-    int r = recovery_replay(journal->unreplayed);
-    if (r < 0) {
-        r = error_system(error, r, "cannot replay the journal");
-        return error_hint(error, r, "with --readonly, the volume opens without writing");
-    }
+    int result = recovery_replay(journal->unreplayed);
+    if (result < 0)
+        return error_system(error, result,
+                            "cannot replay the journal" HINT
+                            "open it read-only, which takes no writing");
     journal->sequence = recovery_sequence(journal->unreplayed);
     recovery_free(TAKE(journal->unreplayed));
     for (unsigned slot = 0; slot < 2; slot++)
@@ -193,11 +193,11 @@ static int make_writable(struct journal *journal, struct error *error)
     journal->unflushed->record_count = 0;
     if (sealed_batch(journal)->record_count > 0)
         journal->stage = STAGE_SEALED;
-    r = journal->tuning.background ? start_thread(journal) : 0;
-    return r < 0 ? error_system(error, r, "cannot start the journal's thread") : 0;
+    result = journal->tuning.background ? start_thread(journal) : 0;
+    return result < 0 ? error_system(error, result, "cannot start the journal's thread") : 0;
 }
 
-int journal_open(struct journal **result, const struct area *area, const void *cipher,
+int journal_open(struct journal **made, const struct area *area, const void *cipher,
                  struct carryover *carryover, bool readonly, struct volume_doubts *doubts,
                  const struct journal_tuning *tuning, struct error *error)
 {
@@ -216,12 +216,12 @@ int journal_open(struct journal **result, const struct area *area, const void *c
         !batch_is_sound(sealed_batch(journal), area))
         return error_set(error, EUCLEAN, "the last server's pending writes do not fit this volume");
 
-    int r = recovery_load(&journal->unreplayed, area, cipher, readonly, doubts, error);
-    if (r == 0 && !readonly)
-        r = make_writable(journal, error);
-    if (r < 0)
-        return r;
-    *result = TAKE(journal);
+    int result = recovery_load(&journal->unreplayed, area, cipher, readonly, doubts, error);
+    if (result == 0 && !readonly)
+        result = make_writable(journal, error);
+    if (result < 0)
+        return result;
+    *made = TAKE(journal);
     return 0;
 }
 
@@ -332,16 +332,16 @@ int journal_finish(struct journal *journal)
     while (has_work(journal))
         advance(journal);
     uint64_t sequence = journal->sequence;
-    int r = unlock_with_result(journal);
-    if (r < 0)
-        return r;
+    int result = unlock_with_result(journal);
+    if (result < 0)
+        return result;
 
     /* Even if we wrote nothing: slots that looked empty may have been so only in a cache. */
-    r = recovery_settle(journal->area, (sequence - 1) % 2, sequence);
-    if (r == 0)
-        r = erase_slots(journal);
+    result = recovery_settle(journal->area, (sequence - 1) % 2, sequence);
+    if (result == 0)
+        result = erase_slots(journal);
     pthread_mutex_lock(&journal->lock);
-    if (r < 0)
-        fail(journal, r);
+    if (result < 0)
+        fail(journal, result);
     return unlock_with_result(journal);
 }

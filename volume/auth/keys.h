@@ -1,8 +1,8 @@
 /* The working keys of an authenticated volume, and the MACs made with them. */
 #pragma once
 
+#include "base/secret.h"
 #include "crypto/aead.h"
-#include "volume/secret.h"
 
 #define AUTH_VERSION 1
 #define AUTH_MAC_BYTES 32

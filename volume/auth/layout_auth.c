@@ -51,11 +51,12 @@ static int open_sectors(const struct layout_auth *auth, const struct sealed *sec
             memset(intact + i, true, count);
             continue;
         }
-        int r = loaded ? 0
-                       : area_read(auth->area, data, count * sector_bytes,
-                                   ciphertext_offset(run.first_sector, auth->area->sector_bytes));
-        if (r < 0)
-            return r;
+        int result = loaded
+                         ? 0
+                         : area_read(auth->area, data, count * sector_bytes,
+                                     ciphertext_offset(run.first_sector, auth->area->sector_bytes));
+        if (result < 0)
+            return result;
         aead_open_sectors(auth->cipher->data, data, data, sectors->entries + i, &run, intact + i);
     }
     return 0;
@@ -73,9 +74,9 @@ static int read_in_place(const struct layout_auth *auth, struct sealed sectors, 
     }
     if (sectors.sector_count == 0)
         return 0;
-    int r = area_read(area, sectors.entries, sectors.sector_count * sizeof *sectors.entries,
-                      entry_offset(sectors.first_sector, area->sector_bytes));
-    return r < 0 ? r : open_sectors(auth, &sectors, false, intact);
+    int result = area_read(area, sectors.entries, sectors.sector_count * sizeof *sectors.entries,
+                           entry_offset(sectors.first_sector, area->sector_bytes));
+    return result < 0 ? result : open_sectors(auth, &sectors, false, intact);
 }
 
 static int auth_read(struct layout *layout, uint8_t *plaintext, uint64_t first_sector,
@@ -95,10 +96,10 @@ static int auth_read(struct layout *layout, uint8_t *plaintext, uint64_t first_s
         count = run_length(found + i, sectors_in_group(first_sector + i, sector_count - i));
         const struct sealed part = { first_sector + i, count, plaintext + i * sector_bytes,
                                      entries + i };
-        int r = found[i] ? open_sectors(auth, &part, true, intact + i)
-                         : read_in_place(auth, part, intact + i);
-        if (r < 0)
-            return r;
+        int result = found[i] ? open_sectors(auth, &part, true, intact + i)
+                              : read_in_place(auth, part, intact + i);
+        if (result < 0)
+            return result;
     }
     return memchr(intact, false, sector_count) ? -EBADMSG : 0;
 }
@@ -126,21 +127,21 @@ static int auth_write(struct layout *layout, const uint8_t *plaintext, uint64_t 
     draw_nonces(auth->area->aead, entries, sector_count);
     aead_seal_sectors(auth->cipher->data, ciphertext, plaintext, entries, &run);
 
-    int r = journal_add(auth->journal,
-                        &(struct sealed){ first_sector, sector_count, ciphertext, entries });
-    return r == 0 && durable ? journal_flush(auth->journal) : r;
+    int result = journal_add(auth->journal,
+                             &(struct sealed){ first_sector, sector_count, ciphertext, entries });
+    return result == 0 && durable ? journal_flush(auth->journal) : result;
 }
 
 static int auth_discard(struct layout *layout, uint64_t first_sector, uint64_t sector_count)
 {
     const struct layout_auth *auth = (struct layout_auth *)layout;
-    int r = 0;
-    for (uint64_t done = 0; r == 0 && done < sector_count; done += RECORD_MAX_SECTORS) {
+    int result = 0;
+    for (uint64_t done = 0; result == 0 && done < sector_count; done += RECORD_MAX_SECTORS) {
         const struct sealed part = { .first_sector = first_sector + done,
                                      .sector_count = MIN(sector_count - done, RECORD_MAX_SECTORS) };
-        r = journal_add(auth->journal, &part);
+        result = journal_add(auth->journal, &part);
     }
-    return r;
+    return result;
 }
 
 static int auth_flush(struct layout *layout)
@@ -181,31 +182,32 @@ static int set_up_cipher(struct layout_auth *auth, struct error *error)
     auth->cipher = secret_new(aead->state_bytes);
     if (!auth->cipher)
         return error_no_memory(error);
-    if (!aead_self_test(aead, simd, auth->cipher->data)) {
-        error_set(error, EIO, "%s fails its self-test on the %s SIMD kernel", aead->name,
-                  simd->name);
-        return error_hint(error, -EIO, "set NBDCRYPT_KERNEL=portable, and report this");
-    }
+    if (!aead_self_test(aead, simd, auth->cipher->data))
+        return error_set(error, EIO,
+                         "%s fails its self-test on the %s SIMD kernel" HINT
+                         "set NBDCRYPT_KERNEL=portable, and report this",
+                         aead->name, simd->name);
     const struct auth_keys *keys = auth->area->keys;
-    int r = aead_set_key(aead, simd, auth->cipher->data, keys->data, aead->key_bytes);
+    int result = aead_set_key(aead, simd, auth->cipher->data, keys->data, aead->key_bytes);
     secret_wipe_stack();
     auth->layout.simd_kernel = simd->name;
-    return r < 0 ? error_system(error, r, "cannot set the key of %s", aead->name) : 0;
+    return result < 0 ? error_system(error, result, "cannot set the key of %s", aead->name) : 0;
 }
 
 static int load_size(struct layout_auth *auth, struct volume_doubts *doubts, struct error *error)
 {
-    int r = area_load_size(auth->area, auth->readonly, doubts, error);
-    if (r < 0)
-        return r;
+    int result = area_load_size(auth->area, auth->readonly, doubts, error);
+    if (result < 0)
+        return result;
     auth->layout.sector_count = auth->area->sector_count;
     if (auth->readonly || auth->area->copies_agree)
         return 0;
-    r = area_save_size(auth->area);
-    return r < 0 ? error_system(error, r, "cannot repair the record of the volume's size") : 0;
+    result = area_save_size(auth->area);
+    return result < 0 ? error_system(error, result, "cannot repair the record of the volume's size")
+                      : 0;
 }
 
-int layout_auth_open_tuned(struct layout **result, struct store *store,
+int layout_auth_open_tuned(struct layout **made, struct store *store,
                            const struct volume_spec *spec, const struct secret *key,
                            struct carryover *carryover, const struct journal_tuning *tuning,
                            struct error *error)
@@ -218,17 +220,17 @@ int layout_auth_open_tuned(struct layout **result, struct store *store,
     auth->readonly = spec->readonly;
     struct volume_doubts *doubts = spec->readonly && spec->salvage ? &layout->doubts : NULL;
 
-    int r = area_new(&auth->area, store, spec, key, error);
-    if (r == 0)
-        r = set_up_cipher(auth, error);
-    if (r == 0)
-        r = load_size(auth, doubts, error);
-    if (r == 0)
-        r = journal_open(&auth->journal, auth->area, auth->cipher->data, carryover, spec->readonly,
-                         doubts, tuning, error);
-    if (r < 0)
-        return r;
-    *result = TAKE(layout);
+    int result = area_new(&auth->area, store, spec, key, error);
+    if (result == 0)
+        result = set_up_cipher(auth, error);
+    if (result == 0)
+        result = load_size(auth, doubts, error);
+    if (result == 0)
+        result = journal_open(&auth->journal, auth->area, auth->cipher->data, carryover,
+                              spec->readonly, doubts, tuning, error);
+    if (result < 0)
+        return result;
+    *made = TAKE(layout);
     return 0;
 }
 

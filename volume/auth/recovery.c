@@ -27,7 +27,7 @@ static bool is_older(const struct found_slot *a, const struct found_slot *b)
     return a->sequence != b->sequence ? a->sequence < b->sequence : holds_batch(a);
 }
 
-int recovery_load(struct recovery **result, const struct area *area, const void *cipher,
+int recovery_load(struct recovery **made, const struct area *area, const void *cipher,
                   bool readonly, struct volume_doubts *doubts, struct error *error)
 {
     auto_release(recovery_free) struct recovery *recovery = calloc(1, sizeof *recovery);
@@ -41,17 +41,18 @@ int recovery_load(struct recovery **result, const struct area *area, const void 
         slot->batch = aligned_alloc(alignof(struct batch), sizeof(struct batch));
         if (!slot->batch)
             return error_no_memory(error);
-        int r = slot_read(area, cipher, i, readonly, &slot->sequence, slot->batch);
-        if (r == -EUCLEAN)
+        int result = slot_read(area, cipher, i, readonly, &slot->sequence, slot->batch);
+        if (result == -EUCLEAN)
             return error_set(error, EUCLEAN,
                              "journal slot %u is authentic, but its records do not fit the volume",
                              i);
-        if (r < 0 && !doubts)
-            return error_hint(error, error_system(error, r, "cannot read the journal"),
-                              "nbdcrypt export --salvage copies out all that is intact");
-        if (r < 0)
+        if (result < 0 && !doubts)
+            return error_system(error, result,
+                                "cannot read the journal" HINT
+                                "nbdcrypt export --salvage copies out all that is intact");
+        if (result < 0)
             doubts->journal = true;
-        slot->whole = r > 0;
+        slot->whole = result > 0;
     }
 
     struct found_slot *older = &recovery->slots[0], *newer = &recovery->slots[1];
@@ -64,7 +65,7 @@ int recovery_load(struct recovery **result, const struct area *area, const void 
      * overwritten. */
     newer->replay = holds_batch(newer);
     older->replay = holds_batch(older) && newer->replay && newer->sequence - older->sequence <= 1;
-    *result = TAKE(recovery);
+    *made = TAKE(recovery);
     return 0;
 }
 
@@ -95,10 +96,10 @@ static int make_slots_durable(struct recovery *recovery)
 {
     for (unsigned i = 0; i < 2; i++) {
         const struct found_slot *slot = &recovery->slots[i];
-        int r =
+        int result =
             slot->whole ? slot_write(recovery->area, slot->number, slot->sequence, slot->batch) : 0;
-        if (r < 0)
-            return r;
+        if (result < 0)
+            return result;
     }
     return store_flush(recovery->area->store);
 }
@@ -109,23 +110,23 @@ int recovery_replay(struct recovery *recovery)
     if (older->whole && !holds_batch(older) && !holds_batch(newer))
         return 0;
 
-    int r = make_slots_durable(recovery);
-    for (unsigned i = 0; r == 0 && i < 2; i++)
+    int result = make_slots_durable(recovery);
+    for (unsigned i = 0; result == 0 && i < 2; i++)
         if (recovery->slots[i].replay)
-            r = batch_apply(recovery->slots[i].batch, recovery->area);
-    return r < 0 ? r : recovery_settle(recovery->area, older->number, newer->sequence);
+            result = batch_apply(recovery->slots[i].batch, recovery->area);
+    return result < 0 ? result : recovery_settle(recovery->area, older->number, newer->sequence);
 }
 
 static int empty_slot(const struct area *area, unsigned slot, uint64_t sequence)
 {
-    int r = slot_write_empty(area, slot, sequence);
-    return r < 0 ? r : store_flush(area->store);
+    int result = slot_write_empty(area, slot, sequence);
+    return result < 0 ? result : store_flush(area->store);
 }
 
 int recovery_settle(const struct area *area, unsigned older_slot, uint64_t sequence)
 {
-    int r = store_flush(area->store);
-    if (r == 0)
-        r = empty_slot(area, older_slot, sequence);
-    return r < 0 ? r : empty_slot(area, older_slot ^ 1, sequence);
+    int result = store_flush(area->store);
+    if (result == 0)
+        result = empty_slot(area, older_slot, sequence);
+    return result < 0 ? result : empty_slot(area, older_slot ^ 1, sequence);
 }

@@ -40,8 +40,8 @@ static int check_holds_keyslots(const struct luks *luks, struct store *store, co
 static int copy_and_flush(struct store *store, struct store *source, uint64_t offset, uint64_t end,
                           struct error *error)
 {
-    int r = key_area_copy(store, source, offset, end - offset, error);
-    return r < 0 ? r : key_area_flush(store, error);
+    int result = key_area_copy(store, source, offset, end - offset, error);
+    return result < 0 ? result : key_area_flush(store, error);
 }
 
 static int transfer_copy(struct luks_image source, struct store *store, int index,
@@ -62,37 +62,36 @@ static int transfer(struct luks_image source, struct store *store, int last_copy
     int64_t end = key_area_end(&source.luks->content, store, error);
     if (end < 0)
         return end;
-    int r = 0;
-    for (int number = 0; r == 0 && number < LUKS_MAX_KEYSLOTS; number++) {
+    int result = 0;
+    for (int number = 0; result == 0 && number < LUKS_MAX_KEYSLOTS; number++) {
         const struct luks_keyslot *keyslot = luks_keyslot(source.luks, number);
         if (keyslot)
-            r = key_area_copy(store, source.store, keyslot->offset_bytes, keyslot->area_bytes,
-                              error);
+            result = key_area_copy(store, source.store, keyslot->offset_bytes, keyslot->area_bytes,
+                                   error);
     }
-    if (r < 0 || (r = key_area_flush(store, error)) < 0)
-        return r;
+    if (result < 0 || (result = key_area_flush(store, error)) < 0)
+        return result;
 
     if (source.luks->content.summary.version == 1)
-        r = copy_and_flush(store, source.store, 0, LUKS1_FIXED_BYTES, error);
-    else if ((r = transfer_copy(source, store, !last_copy, error)) == 0)
-        r = transfer_copy(source, store, last_copy, error);
-    if (r < 0)
-        return r;
+        result = copy_and_flush(store, source.store, 0, LUKS1_FIXED_BYTES, error);
+    else if ((result = transfer_copy(source, store, !last_copy, error)) == 0)
+        result = transfer_copy(source, store, last_copy, error);
+    if (result < 0)
+        return result;
     return copy_and_flush(store, source.store, keyslot_area_start(source.luks), end, error);
 }
 
 int luks_backup(struct luks_image source, struct store *backup, struct error *error)
 {
-    int r = check_holds_keyslots(source.luks, source.store, "the header is cut short", error);
+    int result = check_holds_keyslots(source.luks, source.store, "the header is cut short", error);
     auto_release(luks_free) struct luks *after = NULL;
-    if (r < 0 || (r = transfer(source, backup, 0, error)) < 0 ||
-        (r = luks_read(&after, source.store, error)) < 0)
-        return r;
+    if (result < 0 || (result = transfer(source, backup, 0, error)) < 0 ||
+        (result = luks_read(&after, source.store, error)) < 0)
+        return result;
     if (after->sequence == source.luks->sequence &&
         after->content.keyslot_set == source.luks->content.keyslot_set)
         return 0;
-    error_set(error, EBUSY, "another program changed the header meanwhile");
-    return error_hint(error, -EBUSY, "try again");
+    return error_set(error, EBUSY, "another program changed the header meanwhile" HINT "try again");
 }
 
 /* Reencryption keeps the UUID, but not the digest. */
@@ -143,32 +142,33 @@ int luks_remains_match(struct luks_image backup, struct store *store, struct err
 int luks_backup_from_remains(struct luks_image backup, struct store *store, uint32_t keyslots,
                              struct store *copy, struct error *error)
 {
-    int r = transfer(backup, copy, 0, error);
-    for (int number = 0; r == 0 && number < LUKS_MAX_KEYSLOTS; number++) {
+    int result = transfer(backup, copy, 0, error);
+    for (int number = 0; result == 0 && number < LUKS_MAX_KEYSLOTS; number++) {
         const struct luks_keyslot *keyslot = luks_keyslot(backup.luks, number);
         if (keyslots & bit(number))
-            r = key_area_copy(copy, store, keyslot->offset_bytes, keyslot->area_bytes, error);
+            result = key_area_copy(copy, store, keyslot->offset_bytes, keyslot->area_bytes, error);
     }
-    return r < 0 ? r : key_area_flush(copy, error);
+    return result < 0 ? result : key_area_flush(copy, error);
 }
 
 int luks_restore_check(struct luks_image backup, struct store *store, struct error *error)
 {
     const struct luks_content *content = &backup.luks->content;
     /* Such as a reencryption, which has moved on since. */
-    int r = content->is_opaque
-                ? error_set(error, ENOTSUP, "%s is not supported", content->unsupported)
-                : key_area_check_data(content, error);
+    int result = content->is_opaque
+                     ? error_set(error, ENOTSUP, "%s is not supported", content->unsupported)
+                     : key_area_check_data(content, error);
     if (content->is_opaque)
-        error_hint(error, r, "use cryptsetup for this volume");
-    if (r < 0)
-        return error_prefix(error, r, "in the backup");
-    if ((r = check_holds_keyslots(backup.luks, backup.store, "the backup is cut short", error)) < 0)
-        return r;
-    r = check_holds_keyslots(backup.luks, store, "too small for this header", error);
-    if (r == -EMEDIUMTYPE && content->summary.spec.offset_bytes == 0)
-        error_hint(error, r, "the backup of a detached header is itself a header: copy it");
-    return r;
+        error_hint(error, "use cryptsetup for this volume");
+    if (result < 0)
+        return error_prefix(error, "in the backup");
+    if ((result =
+             check_holds_keyslots(backup.luks, backup.store, "the backup is cut short", error)) < 0)
+        return result;
+    result = check_holds_keyslots(backup.luks, store, "too small for this header", error);
+    if (result == -EMEDIUMTYPE && content->summary.spec.offset_bytes == 0)
+        error_hint(error, "the backup of a detached header is itself a header: copy it");
+    return result;
 }
 
 int luks_backup_resize(struct luks **resized, const struct luks *backup, uint64_t area_bytes,
@@ -210,9 +210,9 @@ static int move_aside(struct luks *current, struct store *store, int number,
         return error_no_memory(error);
     if (store_read(store, material, bytes, keyslot->offset_bytes) < 0)
         return 0;
-    int r = is_in_the_way(keyslot, material, backup, error);
-    if (r <= 0)
-        return r;
+    int result = is_in_the_way(keyslot, material, backup, error);
+    if (result <= 0)
+        return result;
 
     uint64_t offset = keyslot_area_start(current), tried;
     do {
@@ -225,8 +225,8 @@ static int move_aside(struct luks *current, struct store *store, int number,
     if (offset + bytes > MIN((uint64_t)end, current->content.header_bytes))
         return 0;
 
-    if ((r = key_area_write(store, material, bytes, offset, error)) < 0)
-        return r;
+    if ((result = key_area_write(store, material, bytes, offset, error)) < 0)
+        return result;
     struct draft draft = draft_from(current);
     draft_move_keyslot(&draft, number, offset);
     return draft_commit(&draft, current, store, error);
@@ -235,14 +235,13 @@ static int move_aside(struct luks *current, struct store *store, int number,
 int luks_restore(struct luks_image backup, struct luks *current, struct store *store,
                  struct error *error)
 {
-    int r = luks_restore_check(backup, store, error);
-    if (r < 0)
-        return r;
+    int result = luks_restore_check(backup, store, error);
+    if (result < 0)
+        return result;
     bool in_step = current && current->copy && current->copy_bytes == backup.luks->copy_bytes &&
                    luks_same_volume(current, backup.luks);
-    for (int number = 0; in_step && number < LUKS_MAX_KEYSLOTS; number++) {
-        if ((r = move_aside(current, store, number, backup, error)) < 0)
-            return r;
-    }
+    for (int number = 0; in_step && number < LUKS_MAX_KEYSLOTS; number++)
+        if ((result = move_aside(current, store, number, backup, error)) < 0)
+            return result;
     return transfer(backup, store, in_step ? current->copy_index : 0, error);
 }

@@ -7,11 +7,10 @@
 
 int luks_check_changeable(const struct luks *luks, struct error *error)
 {
-    if (luks->content.summary.version == 1) {
-        error_set(error, ENOTSUP, "changing a LUKS1 header is not supported");
-        return error_hint(error, -ENOTSUP,
-                          "use cryptsetup, or first run: cryptsetup convert --type luks2 IMAGE");
-    }
+    if (luks->content.summary.version == 1)
+        return error_set(error, ENOTSUP,
+                         "changing a LUKS1 header is not supported" HINT
+                         "use cryptsetup, or first run: cryptsetup convert --type luks2 IMAGE");
     /* A header whose data starts inside it is refused even if it is detached, as cryptsetup does:
      * were it not, writing a keyslot could hit the data. */
     struct volume_spec spec;
@@ -21,9 +20,9 @@ int luks_check_changeable(const struct luks *luks, struct error *error)
 static int place_keyslot(const struct luks *luks, struct store *store, struct luks_keyslot *keyslot,
                          struct error *error)
 {
-    int r = luks_check_changeable(luks, error);
-    if (r < 0)
-        return r;
+    int result = luks_check_changeable(luks, error);
+    if (result < 0)
+        return result;
     int64_t end = key_area_end(&luks->content, store, error);
     if (end < 0)
         return end;
@@ -32,13 +31,13 @@ static int place_keyslot(const struct luks *luks, struct store *store, struct lu
         key_area_next_free(&luks->content, 2 * luks->copy_bytes, keyslot->area_bytes);
     if (keyslot->offset_bytes + keyslot->area_bytes <= (uint64_t)end)
         return 0;
-    error_set(error, ENOSPC, "the header's keyslot area has no room for another %s",
-              size_text(keyslot->area_bytes).text);
-    return error_hint(error, -ENOSPC, "%s",
-                      luks_key_count(luks) > 1
-                          ? "remove a key first"
-                          : "back the header up; then cryptsetup luksChangeKey can overwrite the "
-                            "keyslot in place, which a power cut would ruin");
+    return error_set(error, ENOSPC,
+                     "the header's keyslot area has no room for another %s" HINT "%s",
+                     size_text(keyslot->area_bytes).text,
+                     luks_key_count(luks) > 1
+                         ? "remove a key first"
+                         : "back the header up; then cryptsetup luksChangeKey can overwrite the "
+                           "keyslot in place, which a power cut would ruin");
 }
 
 int luks_check_room(const struct luks *luks, struct store *store, struct error *error)
@@ -50,18 +49,17 @@ int luks_check_room(const struct luks *luks, struct store *store, struct error *
 int luks_pick_keyslot(const struct luks *luks, int wanted, struct error *error)
 {
     if (wanted < LUKS_ANY_KEYSLOT || wanted >= LUKS_MAX_KEYSLOTS)
-        return error_set(error, EINVAL, "--key-slot must be from 0 to %d", LUKS_MAX_KEYSLOTS - 1);
-    if (luks_keyslot(luks, wanted)) {
-        error_set(error, EINVAL, "keyslot %d is in use", wanted);
-        return error_hint(error, -EINVAL, "leave out --key-slot, or use: nbdcrypt key change %s",
-                          luks->words);
-    }
-    for (int number = MAX(wanted, 0); number < LUKS_MAX_KEYSLOTS; number++) {
+        return error_set(error, EINVAL, "the keyslot must be from 0 to %d", LUKS_MAX_KEYSLOTS - 1);
+    if (luks_keyslot(luks, wanted))
+        return error_set(error, EINVAL,
+                         "keyslot %d is in use" HINT
+                         "choose another, or use: nbdcrypt key change %s",
+                         wanted, luks->words);
+    for (int number = MAX(wanted, 0); number < LUKS_MAX_KEYSLOTS; number++)
         if (!luks_keyslot(luks, number))
             return number;
-    }
-    error_set(error, ENOSPC, "all %d keyslots are in use", LUKS_MAX_KEYSLOTS);
-    return error_hint(error, -ENOSPC, "remove a key first");
+    return error_set(error, ENOSPC, "all %d keyslots are in use" HINT "remove a key first",
+                     LUKS_MAX_KEYSLOTS);
 }
 
 int luks_key_count(const struct luks *luks)
@@ -75,11 +73,12 @@ static int prove_keyslot(const struct luks *next, struct store *store, int numbe
                          const struct secret *passphrase, struct error *error)
 {
     auto_release(secret_free) struct secret *key = NULL;
-    int r = luks_unlock(next, store, passphrase, number, &key, error);
-    if (r != -EKEYREJECTED)
-        return MIN(r, 0);
-    error_set(error, EIO, "the new keyslot does not open when read back, so the old one stays");
-    return error_hint(error, -EIO, "test this machine's memory and the disk");
+    int result = luks_unlock(next, store, passphrase, bit(number), &key, error);
+    if (result != -EKEYREJECTED)
+        return MIN(result, 0);
+    return error_set(error, EIO,
+                     "the new keyslot does not open when read back, so the old one stays" HINT
+                     "test this machine's memory and the disk");
 }
 
 static int put_keyslot(struct luks *luks, struct store *store, int number,
@@ -88,22 +87,23 @@ static int put_keyslot(struct luks *luks, struct store *store, int number,
     int digest = luks->content.data_digest;
     struct luks_keyslot keyslot;
     auto_free uint8_t *material = NULL;
-    int r;
-    if ((r = place_keyslot(luks, store, &keyslot, error)) < 0 ||
-        (r = digest_verify(&luks->content.digests[digest], key->volume_key, error)) < 0 ||
-        (r = keyslot_seal(&keyslot, &key->kdf, key->volume_key, key->passphrase, &material,
-                          error)) < 0)
-        return r;
+    int result;
+    if ((result = place_keyslot(luks, store, &keyslot, error)) < 0 ||
+        (result = digest_verify(&luks->content.digests[digest], key->volume_key, error)) < 0 ||
+        (result = keyslot_seal(&keyslot, &key->kdf, key->volume_key, key->passphrase, &material,
+                               error)) < 0)
+        return result;
 
     auto_release(luks_free) struct luks *next = NULL;
     struct draft draft = draft_from(luks);
     draft_set_keyslot(&draft, number, &keyslot, digest);
-    if ((r = draft_finish(&draft, luks, &next, error)) < 0 ||
-        (r = key_area_write(store, material, keyslot.area_bytes, keyslot.offset_bytes, error)) < 0)
-        return r;
+    if ((result = draft_finish(&draft, luks, &next, error)) < 0 ||
+        (result =
+             key_area_write(store, material, keyslot.area_bytes, keyslot.offset_bytes, error)) < 0)
+        return result;
     if (luks_keyslot(luks, number) &&
-        (r = prove_keyslot(next, store, number, key->passphrase, error)) < 0)
-        return r;
+        (result = prove_keyslot(next, store, number, key->passphrase, error)) < 0)
+        return result;
     return luks2_commit(luks, next, store, error);
 }
 
@@ -113,8 +113,8 @@ int luks_key_add(struct luks *luks, struct store *store, int wanted, const struc
     int number = luks_pick_keyslot(luks, wanted, error);
     if (number < 0)
         return number;
-    int r = put_keyslot(luks, store, number, key, error);
-    return r < 0 ? r : number;
+    int result = put_keyslot(luks, store, number, key, error);
+    return result < 0 ? result : number;
 }
 
 /* Runs once both copies have forgotten the keyslot, and with it the salt; so what a power cut
@@ -127,8 +127,8 @@ static int wipe_keyslot(const struct luks *luks, struct store *store,
     if (end < 0)
         return end;
     uint64_t start = MIN(old->offset_bytes, (uint64_t)end);
-    int r = key_area_wipe(store, start, MIN(old->area_bytes, end - start), error);
-    return r < 0 ? error_prefix(error, r, "the old key no longer opens, but was not wiped") : 0;
+    int result = key_area_wipe(store, start, MIN(old->area_bytes, end - start), error);
+    return result < 0 ? error_prefix(error, "the old key no longer opens, but was not wiped") : 0;
 }
 
 int luks_key_change(struct luks *luks, struct store *store, int number,
@@ -137,30 +137,30 @@ int luks_key_change(struct luks *luks, struct store *store, int number,
     if (!luks_keyslot(luks, number) || !luks_keyslot(luks, number)->opens_data)
         return error_set(error, EINVAL, "keyslot %d holds no key to the data", number);
     struct luks_keyslot old = *luks_keyslot(luks, number);
-    int r = put_keyslot(luks, store, number, key, error);
-    return r < 0 ? r : wipe_keyslot(luks, store, &old, error);
+    int result = put_keyslot(luks, store, number, key, error);
+    return result < 0 ? result : wipe_keyslot(luks, store, &old, error);
 }
 
 int luks_key_remove(struct luks *luks, struct store *store, int number, struct error *error)
 {
-    int r = luks_check_changeable(luks, error);
-    if (r < 0)
-        return r;
+    int result = luks_check_changeable(luks, error);
+    if (result < 0)
+        return result;
     if (!luks_keyslot(luks, number))
         return error_set(error, EINVAL, "keyslot %d is not in use", number);
     struct luks_keyslot old = *luks_keyslot(luks, number);
     struct draft draft = draft_from(luks);
     draft_remove_keyslot(&draft, number);
-    r = draft_commit(&draft, luks, store, error);
-    return r < 0 ? r : wipe_keyslot(luks, store, &old, error);
+    result = draft_commit(&draft, luks, store, error);
+    return result < 0 ? result : wipe_keyslot(luks, store, &old, error);
 }
 
 int luks_set_area_bytes(struct luks *luks, struct store *store, uint64_t area_bytes,
                         struct error *error)
 {
-    int r = luks_check_changeable(luks, error);
-    if (r < 0)
-        return r;
+    int result = luks_check_changeable(luks, error);
+    if (result < 0)
+        return result;
     struct draft draft = draft_from(luks);
     draft_set_area_bytes(&draft, area_bytes);
     return draft_commit(&draft, luks, store, error);

@@ -50,11 +50,11 @@ static int set_checksum(uint8_t *copy, size_t bytes, struct error *error)
 static int parse_copy(struct luks *luks, struct error *error)
 {
     const struct binary *binary = (const struct binary *)luks->copy;
-    int r = json_parse_area(&luks->json, (const char *)(binary + 1),
-                            luks->copy_bytes - sizeof *binary, error);
-    if (r < 0 ||
-        (r = luks2_parse_metadata(&luks->content, luks->json, luks->copy_bytes, error)) < 0)
-        return r;
+    int result = json_parse_area(&luks->json, (const char *)(binary + 1),
+                                 luks->copy_bytes - sizeof *binary, error);
+    if (result < 0 ||
+        (result = luks2_parse_metadata(&luks->content, luks->json, luks->copy_bytes, error)) < 0)
+        return result;
     luks->sequence = be64toh(binary->sequence);
     luks_copy_text(luks->uuid, binary->uuid, sizeof binary->uuid);
     luks_copy_text(luks->label, binary->label, sizeof binary->label);
@@ -90,18 +90,18 @@ static int check_binary(const struct binary *binary, uint64_t offset, struct err
     return (int)bytes;
 }
 
-static int read_copy(struct luks **result, struct store *store, uint64_t store_bytes,
-                     uint64_t offset, struct error *error)
+static int read_copy(struct luks **made, struct store *store, uint64_t store_bytes, uint64_t offset,
+                     struct error *error)
 {
     struct binary binary = { 0 };
-    int r = 0;
+    int result = 0;
     if (offset < store_bytes)
-        r = store_read(store, &binary, MIN(store_bytes - offset, sizeof binary), offset);
-    if (r < 0)
-        return error_system(error, r, "it cannot be read");
-    if ((r = check_binary(&binary, offset, error)) <= 0)
-        return r;
-    size_t bytes = r;
+        result = store_read(store, &binary, MIN(store_bytes - offset, sizeof binary), offset);
+    if (result < 0)
+        return error_system(error, result, "it cannot be read");
+    if ((result = check_binary(&binary, offset, error)) <= 0)
+        return result;
+    size_t bytes = result;
     if (offset + bytes > store_bytes)
         return damaged(error, "it is cut short");
 
@@ -109,23 +109,22 @@ static int read_copy(struct luks **result, struct store *store, uint64_t store_b
     if (!luks)
         return error_no_memory(error);
     memcpy(luks->copy, &binary, sizeof binary);
-    r = store_read(store, luks->copy + sizeof binary, bytes - sizeof binary,
-                   offset + sizeof binary);
-    if (r < 0)
-        return error_system(error, r, "it cannot be read");
-    if ((r = set_checksum(luks->copy, bytes, error)) < 0)
-        return r;
-    if (memcmp(binary.checksum, luks->copy + offsetof(struct binary, checksum), r) != 0)
+    result = store_read(store, luks->copy + sizeof binary, bytes - sizeof binary,
+                        offset + sizeof binary);
+    if (result < 0)
+        return error_system(error, result, "it cannot be read");
+    if ((result = set_checksum(luks->copy, bytes, error)) < 0)
+        return result;
+    if (memcmp(binary.checksum, luks->copy + offsetof(struct binary, checksum), result) != 0)
         return damaged(error, "its checksum is wrong");
-    if ((r = parse_copy(luks, error)) < 0)
-        return r;
-    *result = TAKE(luks);
+    if ((result = parse_copy(luks, error)) < 0)
+        return result;
+    *made = TAKE(luks);
     return 0;
 }
 
 struct attempt {
     struct luks *luks;
-    int result;
     struct error error;
 };
 
@@ -134,8 +133,8 @@ static void search_second(struct attempt *second, struct store *store, uint64_t 
 {
     for (uint64_t offset = LUKS2_MIN_COPY_BYTES; offset <= LUKS2_MAX_COPY_BYTES; offset *= 2) {
         struct attempt here = { 0 };
-        here.result = read_copy(&here.luks, store, store_bytes, offset, &here.error);
-        if (here.luks || offset == LUKS2_MIN_COPY_BYTES || second->result == -EMEDIUMTYPE)
+        read_copy(&here.luks, store, store_bytes, offset, &here.error);
+        if (here.luks || offset == LUKS2_MIN_COPY_BYTES || second->error.result == -EMEDIUMTYPE)
             *second = here;
         if (here.luks)
             return;
@@ -144,7 +143,7 @@ static void search_second(struct attempt *second, struct store *store, uint64_t 
 
 static int report_both(const struct attempt copies[2], struct error *error)
 {
-    int first = copies[0].result, second = copies[1].result;
+    int first = copies[0].error.result, second = copies[1].error.result;
     if (first == -EMEDIUMTYPE && second == -EMEDIUMTYPE)
         return error_set(error, EMEDIUMTYPE, "not a LUKS volume");
     if (first == -ENOTSUP && second != -EUCLEAN)
@@ -162,20 +161,20 @@ static bool copies_agree(const struct luks *first, const struct luks *second)
     return first->sequence == second->sequence && json_object_equal(first->json, second->json);
 }
 
-int luks2_read(struct luks **result, struct store *store, uint64_t store_bytes, struct error *error)
+int luks2_read(struct luks **made, struct store *store, uint64_t store_bytes, struct error *error)
 {
     struct attempt copies[2] = { 0 };
-    copies[0].result = read_copy(&copies[0].luks, store, store_bytes, 0, &copies[0].error);
+    read_copy(&copies[0].luks, store, store_bytes, 0, &copies[0].error);
     if (copies[0].luks)
-        copies[1].result = read_copy(&copies[1].luks, store, store_bytes,
-                                     copies[0].luks->copy_bytes, &copies[1].error);
+        read_copy(&copies[1].luks, store, store_bytes, copies[0].luks->copy_bytes,
+                  &copies[1].error);
     else
         search_second(&copies[1], store, store_bytes);
     auto_release(luks_free) struct luks *first = copies[0].luks;
     auto_release(luks_free) struct luks *second = copies[1].luks;
 
     /* The copy that we had no memory for may be the newer. */
-    if (copies[0].result == -ENOMEM || copies[1].result == -ENOMEM)
+    if (copies[0].error.result == -ENOMEM || copies[1].error.result == -ENOMEM)
         return error_no_memory(error);
     if (!first && !second)
         return report_both(copies, error);
@@ -188,7 +187,7 @@ int luks2_read(struct luks **result, struct store *store, uint64_t store_bytes, 
     else if (!copies_agree(first, second))
         snprintf(luks->damage, sizeof luks->damage, "the %s copy of the header is out of date",
                  ordinals[other]);
-    *result = other ? TAKE(first) : TAKE(second);
+    *made = other ? TAKE(first) : TAKE(second);
     return 0;
 }
 
@@ -218,7 +217,7 @@ struct luks *luks2_new(const char *label)
     return luks;
 }
 
-int luks2_successor(struct luks **result, const struct luks *luks, struct json_object *json,
+int luks2_successor(struct luks **made, const struct luks *luks, struct json_object *json,
                     struct error *error)
 {
     size_t length, room = luks->copy_bytes - LUKS2_BINARY_BYTES;
@@ -227,10 +226,11 @@ int luks2_successor(struct luks **result, const struct luks *luks, struct json_o
     auto_release(luks_free) struct luks *next = allocate(luks->copy_bytes, 0);
     if (!text || !next)
         return error_no_memory(error);
-    if (length >= room) {
-        error_set(error, ENOSPC, "the header's %s for metadata are full", size_text(room).text);
-        return error_hint(error, -ENOSPC, "remove a key or a token first");
-    }
+    if (length >= room)
+        return error_set(error, ENOSPC,
+                         "the header's %s for metadata are full" HINT
+                         "remove a key or a token first",
+                         size_text(room).text);
     if (luks->sequence == UINT64_MAX)
         return damaged(error, "the header's sequence number cannot grow");
 
@@ -238,13 +238,13 @@ int luks2_successor(struct luks **result, const struct luks *luks, struct json_o
     memcpy(next->copy, luks->copy, LUKS2_BINARY_BYTES);
     memcpy(next->copy + LUKS2_BINARY_BYTES, text, length);
     ((struct binary *)next->copy)->sequence = htobe64(luks->sequence + 1);
-    int r = parse_copy(next, error);
-    if (r < 0)
-        return error_prefix(error, r, "the changed header would not be valid");
+    int result = parse_copy(next, error);
+    if (result < 0)
+        return error_prefix(error, "the changed header would not be valid");
     /* json-c may drop part of the text when memory runs out, and not say so. */
     if (!json_object_equal(json, next->json))
         return error_no_memory(error);
-    *result = TAKE(next);
+    *made = TAKE(next);
     return 0;
 }
 
@@ -259,20 +259,20 @@ int luks2_write_copy(const struct luks *luks, struct store *store, int index, st
     memcpy(binary->magic, magics[index], LUKS_MAGIC_BYTES);
     binary->offset = htobe64(offset);
     randombytes_buf(binary->salt, sizeof binary->salt);
-    int r;
-    if ((r = set_checksum(copy, luks->copy_bytes, error)) < 0 ||
-        (r = key_area_write(store, copy, luks->copy_bytes, offset, error)) < 0)
-        return r;
+    int result;
+    if ((result = set_checksum(copy, luks->copy_bytes, error)) < 0 ||
+        (result = key_area_write(store, copy, luks->copy_bytes, offset, error)) < 0)
+        return result;
     return key_area_flush(store, error);
 }
 
 int luks2_commit(struct luks *luks, struct luks *next, struct store *store, struct error *error)
 {
-    int r;
-    if ((r = key_area_flush(store, error)) < 0 ||
-        (r = luks2_write_copy(next, store, !luks->copy_index, error)) < 0 ||
-        (r = luks2_write_copy(next, store, luks->copy_index, error)) < 0)
-        return r;
+    int result;
+    if ((result = key_area_flush(store, error)) < 0 ||
+        (result = luks2_write_copy(next, store, !luks->copy_index, error)) < 0 ||
+        (result = luks2_write_copy(next, store, luks->copy_index, error)) < 0)
+        return result;
     json_object_put(luks->json);
     free(luks->copy);
     *luks = *next;

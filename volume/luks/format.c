@@ -13,14 +13,14 @@ int luks_format_check(const struct luks_format_request *request, struct error *e
     struct cipher_spec cipher;
     if (cipher_spec_parse(&cipher, spec->cipher, error) < 0 ||
         sector_cipher_check_size(spec->sector_bytes, error) < 0)
-        return -EINVAL;
+        return error_as(error, EINVAL);
     if (request->label && strlen(request->label) > LUKS_MAX_LABEL_BYTES)
         return error_set(error, EINVAL, "the label has %zu bytes, and the limit is %d",
                          strlen(request->label), LUKS_MAX_LABEL_BYTES);
     if (request->keyslot < LUKS_ANY_KEYSLOT || request->keyslot >= LUKS_MAX_KEYSLOTS)
-        return error_set(error, EINVAL, "--key-slot must be from 0 to %d", LUKS_MAX_KEYSLOTS - 1);
+        return error_set(error, EINVAL, "the keyslot must be from 0 to %d", LUKS_MAX_KEYSLOTS - 1);
     if (spec->iv_large_sectors)
-        return error_set(error, EINVAL, "--iv-large-sectors is only for plain mode");
+        return error_set(error, EINVAL, "IVs that count sectors are only for plain mode");
     if (spec->offset_bytes % LUKS2_AREA_ALIGNMENT ||
         (spec->offset_bytes && spec->offset_bytes < (uint64_t)LUKS_DEFAULT_HEADER_BYTES))
         return error_set(error, EINVAL, "the data must start at a multiple of 4 KiB, from %s on",
@@ -34,10 +34,10 @@ int luks_format_check(const struct luks_format_request *request, struct error *e
  * the passphrase. */
 static int clear(struct store *store, struct error *error)
 {
-    int r;
-    if ((r = key_area_copy(store, NULL, 0, 2 * LUKS2_MIN_COPY_BYTES, error)) < 0 ||
-        (r = key_area_flush(store, error)) < 0)
-        return r;
+    int result;
+    if ((result = key_area_copy(store, NULL, 0, 2 * LUKS2_MIN_COPY_BYTES, error)) < 0 ||
+        (result = key_area_flush(store, error)) < 0)
+        return result;
     return key_area_copy(store, NULL, 0, LUKS_DEFAULT_HEADER_BYTES, error);
 }
 
@@ -46,20 +46,20 @@ int luks_format(struct store *store, const struct luks_format_request *request,
 {
     struct volume_spec spec = request->spec;
     struct cipher_spec cipher;
-    int r = luks_format_check(request, error);
-    if (r < 0 || (r = cipher_spec_parse(&cipher, spec.cipher, error)) < 0)
-        return r;
+    int result = luks_format_check(request, error);
+    if (result < 0 || (result = cipher_spec_parse(&cipher, spec.cipher, error)) < 0)
+        return result;
     if (cipher_spec_check_key(&cipher, key->bytes, error) < 0)
-        return -EINVAL;
+        return error_as(error, EINVAL);
     memcpy(spec.cipher, cipher.luks_name, sizeof spec.cipher);
 
     struct luks_keyslot keyslot = keyslot_new(key->bytes);
     keyslot.offset_bytes = 2 * LUKS2_MIN_COPY_BYTES;
     struct luks_digest digest;
     auto_free uint8_t *material = NULL;
-    if ((r = keyslot_seal(&keyslot, &request->kdf, key, passphrase, &material, error)) < 0 ||
-        (r = digest_new(&digest, keyslot.stripe_hash, key, error)) < 0)
-        return r;
+    if ((result = keyslot_seal(&keyslot, &request->kdf, key, passphrase, &material, error)) < 0 ||
+        (result = digest_new(&digest, keyslot.stripe_hash, key, error)) < 0)
+        return result;
 
     auto_release(luks_free) struct luks *luks = luks2_new(request->label);
     auto_release(luks_free) struct luks *next = NULL;
@@ -67,8 +67,10 @@ int luks_format(struct store *store, const struct luks_format_request *request,
         return error_no_memory(error);
     struct draft draft = draft_new(&spec, &digest);
     draft_set_keyslot(&draft, MAX(request->keyslot, 0), &keyslot, 0);
-    if ((r = draft_finish(&draft, luks, &next, error)) < 0 || (r = clear(store, error)) < 0 ||
-        (r = key_area_write(store, material, keyslot.area_bytes, keyslot.offset_bytes, error)) < 0)
-        return r;
+    if ((result = draft_finish(&draft, luks, &next, error)) < 0 ||
+        (result = clear(store, error)) < 0 ||
+        (result =
+             key_area_write(store, material, keyslot.area_bytes, keyslot.offset_bytes, error)) < 0)
+        return result;
     return luks2_commit(luks, next, store, error);
 }

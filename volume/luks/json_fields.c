@@ -15,7 +15,7 @@ static int check_value_count(const char *text, struct error *error)
 {
     size_t count = 0;
     bool in_string = false;
-    for (; *text; text++) {
+    for (; *text; text++)
         if (in_string && *text == '\\' && text[1])
             text++;
         else if (*text == '"')
@@ -24,7 +24,6 @@ static int check_value_count(const char *text, struct error *error)
             return damaged(error, "its JSON is malformed: unexpected character");
         else if (!in_string && (*text == ',' || *text == '[' || *text == '{'))
             count++;
-    }
     if (count > JSON_MAX_VALUES)
         return damaged(error, "its JSON is above the limit of %d values", JSON_MAX_VALUES);
     return 0;
@@ -37,9 +36,9 @@ int json_parse_area(struct json_object **json, const char *area, size_t bytes, s
         return damaged(error, "its JSON is not followed by zeroes");
     if (area[0] != '{')
         return damaged(error, "its JSON is not an object");
-    int r = check_value_count(area, error);
-    if (r < 0)
-        return r;
+    int result = check_value_count(area, error);
+    if (result < 0)
+        return result;
 
     auto_release(json_tokener_free) struct json_tokener *tokener =
         json_tokener_new_ex(JSON_MAX_DEPTH);
@@ -174,10 +173,10 @@ uint32_t fields_u32(const struct fields *fields, const char *name)
 uint64_t fields_u64(const struct fields *fields, const char *name, uint64_t max)
 {
     uint64_t value;
-    int r = number_parse(fields_text(fields, name), max, &value);
-    if (r == 0)
+    int result = number_parse(fields_text(fields, name), max, &value);
+    if (result == 0)
         return value;
-    fields_reject(fields, name, r == -ERANGE ? "is above its limit" : "is not a number");
+    fields_reject(fields, name, result == -ERANGE ? "is above its limit" : "is not a number");
     return 0;
 }
 

@@ -1,8 +1,8 @@
 #include "volume/luks/kdf.h"
 
+#include "base/memory.h"
 #include "base/size.h"
 #include "volume/luks/hash.h"
-#include "volume/luks/memory.h"
 
 #include <argon2.h>
 #include <limits.h>
@@ -143,9 +143,9 @@ static int derive_pbkdf2(const struct kdf *kdf, const struct secret *passphrase,
                          struct error *error)
 {
     auto_release(EVP_MD_free) EVP_MD *hash = NULL;
-    int r = hash_fetch(&hash, kdf->hash, error);
-    if (r < 0)
-        return r;
+    int result = hash_fetch(&hash, kdf->hash, error);
+    if (result < 0)
+        return result;
     if (passphrase->bytes > INT_MAX ||
         !PKCS5_PBKDF2_HMAC((const char *)passphrase->data, passphrase->bytes, kdf->salt,
                            kdf->salt_bytes, kdf->iterations, hash, key->bytes, key->data))
@@ -156,8 +156,8 @@ static int derive_pbkdf2(const struct kdf *kdf, const struct secret *passphrase,
 int kdf_derive(const struct kdf *kdf, const struct secret *passphrase, struct secret *key,
                struct error *error)
 {
-    int r = kdf_is_argon2(kdf) ? derive_argon2(kdf, passphrase, key, error)
-                               : derive_pbkdf2(kdf, passphrase, key, error);
+    int result = kdf_is_argon2(kdf) ? derive_argon2(kdf, passphrase, key, error)
+                                    : derive_pbkdf2(kdf, passphrase, key, error);
     secret_wipe_stack();
-    return r;
+    return result;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "volume/secret.h"
+#include "base/secret.h"
 
 #define KDF_MAX_SALT_BYTES 64
 #define KDF_MIN_PBKDF2_ITERATIONS 1000

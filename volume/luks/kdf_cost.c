@@ -2,13 +2,13 @@
  * accepts whatever we choose. */
 #include "volume/luks/kdf.h"
 
+#include "base/clock.h"
+#include "base/memory.h"
 #include "base/size.h"
 #include "volume/luks/hash.h"
-#include "volume/luks/memory.h"
 
 #include <sodium.h>
 #include <stdio.h>
-#include <time.h>
 
 #define DEFAULT_TIME_MS 2000
 #define MAX_TIME_MS 600000
@@ -47,40 +47,35 @@ static uint32_t max_iterations(const struct kdf *kdf)
                               : KDF_MAX_PBKDF2_ITERATIONS;
 }
 
-static int check_range(const char *option, uint32_t value, uint32_t min, uint32_t max,
+static int check_range(const char *what, uint32_t value, uint32_t min, uint32_t max,
                        struct error *error)
 {
     if (value == 0 || (value >= min && value <= max))
         return 0;
-    return error_set(error, EINVAL, "--%s must be from %u to %u, not %u", option, min, max, value);
+    return error_set(error, EINVAL, "%s must be from %u to %u, not %u", what, min, max, value);
 }
 
 int kdf_request_check(const struct kdf_request *request, struct error *error)
 {
     struct kdf kdf = from_request(request);
     if (!kdf_is_argon2(&kdf) && !kdf_is_pbkdf2(&kdf))
-        return error_set(error, EINVAL, "--pbkdf must be argon2id, argon2i or pbkdf2, not '%s'",
+        return error_set(error, EINVAL, "the PBKDF must be argon2id, argon2i or pbkdf2, not '%s'",
                          request->type);
     if (hash_check(kdf.hash, error) < 0)
-        return error_hint(error, -EINVAL, "the usual choices are sha256 and sha512");
+        return error_set(error, EINVAL, "%s" HINT "the usual choices are sha256 and sha512",
+                         error->message);
     if (kdf_is_pbkdf2(&kdf) && (request->memory_kib || request->lanes))
-        return error_set(error, EINVAL, "--pbkdf-memory and --pbkdf-parallel are not for pbkdf2");
+        return error_set(error, EINVAL, "memory and lanes are not for pbkdf2");
     if (request->time_ms && request->iterations)
-        return error_set(error, EINVAL, "give --iter-time or --pbkdf-force-iterations, not both");
-    int r;
-    if ((r = check_range("pbkdf-memory", kdf.memory_kib, MIN_MEMORY_KIB, MAX_MEMORY_KIB, error)) ||
-        (r = check_range("pbkdf-parallel", kdf.lanes, 1, MAX_LANES, error)) ||
-        (r = check_range("iter-time", request->time_ms, 1, MAX_TIME_MS, error)))
-        return r;
-    return check_range("pbkdf-force-iterations", kdf.iterations, min_iterations(&kdf),
-                       max_iterations(&kdf), error);
-}
-
-static double cpu_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+        return error_set(error, EINVAL, "give a time or a count of iterations, not both");
+    int result;
+    if ((result = check_range("the memory in KiB", kdf.memory_kib, MIN_MEMORY_KIB, MAX_MEMORY_KIB,
+                              error)) ||
+        (result = check_range("the lanes", kdf.lanes, 1, MAX_LANES, error)) ||
+        (result = check_range("the time in ms", request->time_ms, 1, MAX_TIME_MS, error)))
+        return result;
+    return check_range("the iterations", kdf.iterations, min_iterations(&kdf), max_iterations(&kdf),
+                       error);
 }
 
 /* Counts CPU time, so that a busy machine does not end up with a weak keyslot. */
@@ -88,10 +83,10 @@ static int time_derivation(const struct kdf *kdf, struct secret *key, double *ms
                            struct error *error)
 {
     const struct secret passphrase = { .data = (uint8_t[8]){ 0 }, .bytes = 8 };
-    double start = cpu_ms();
-    int r = kdf_derive(kdf, &passphrase, key, error);
-    *ms = (cpu_ms() - start) / kdf_threads(kdf);
-    return r;
+    double start = clock_ms(CLOCK_PROCESS_CPUTIME_ID);
+    int result = kdf_derive(kdf, &passphrase, key, error);
+    *ms = (clock_ms(CLOCK_PROCESS_CPUTIME_ID) - start) / kdf_threads(kdf);
+    return result;
 }
 
 /* A derivation takes fixed_ms, and step_ms for each iteration. */
@@ -108,15 +103,15 @@ static int measure(struct speed *speed, struct kdf probe, size_t key_bytes, doub
         return error_no_memory(error);
     double first_ms, ms;
     probe.iterations = 1;
-    int r = time_derivation(&probe, key, &first_ms, error);
-    for (ms = first_ms; r == 0 && ms - first_ms < probe_ms;) {
+    int result = time_derivation(&probe, key, &first_ms, error);
+    for (ms = first_ms; result == 0 && ms - first_ms < probe_ms;) {
         if (probe.iterations > max_iterations(&probe) / 2)
             return error_set(error, EIO, "cannot time key derivation: the CPU clock stands still");
         probe.iterations *= 2;
-        r = time_derivation(&probe, key, &ms, error);
+        result = time_derivation(&probe, key, &ms, error);
     }
-    if (r < 0)
-        return r;
+    if (result < 0)
+        return result;
     speed->step_ms = (ms - first_ms) / (probe.iterations - 1);
     speed->fixed_ms = MAX(first_ms - speed->step_ms, 0);
     return 0;
@@ -127,9 +122,9 @@ static int calibrate(struct kdf *kdf, double target_ms, size_t key_bytes, struct
     struct kdf probe = *kdf;
     probe.memory_kib = MIN(kdf->memory_kib, CALIBRATED_MIN_MEMORY_KIB);
     struct speed speed = { 0 };
-    int r = measure(&speed, probe, key_bytes, MIN(target_ms / 4, MAX_PROBE_MS), error);
-    if (r < 0)
-        return r;
+    int result = measure(&speed, probe, key_bytes, MIN(target_ms / 4, MAX_PROBE_MS), error);
+    if (result < 0)
+        return result;
 
     /* Argon2's time grows with its memory. Take as much as the fewest passes leave time for, then
      * spend what is left on more passes. */
@@ -148,9 +143,9 @@ static int calibrate(struct kdf *kdf, double target_ms, size_t key_bytes, struct
 int kdf_choose(struct kdf *kdf, const struct kdf_request *request, size_t key_bytes,
                struct error *error)
 {
-    int r = kdf_request_check(request, error);
-    if (r < 0)
-        return r;
+    int result = kdf_request_check(request, error);
+    if (result < 0)
+        return result;
     *kdf = from_request(request);
     if (sodium_init() < 0)
         return error_no_memory(error);
@@ -161,8 +156,8 @@ int kdf_choose(struct kdf *kdf, const struct kdf_request *request, size_t key_by
 
     if (!request->iterations)
         kdf->iterations = min_iterations(kdf);
-    if ((r = kdf_check(kdf, error)) < 0)
-        return error_hint(error, r, "ask for less with --pbkdf-memory, which counts KiB");
+    if ((result = kdf_check(kdf, error)) < 0)
+        return error_hint(error, "ask for less memory, which is counted in KiB");
     if (request->iterations)
         return 0;
     return calibrate(kdf, request->time_ms ? request->time_ms : DEFAULT_TIME_MS, key_bytes, error);

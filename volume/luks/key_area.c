@@ -20,10 +20,9 @@ static bool overlaps(const struct luks_keyslot *keyslot, uint64_t offset, uint64
 static int occupant(const struct luks_content *content, uint32_t set, uint64_t offset,
                     uint64_t bytes)
 {
-    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++) {
+    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++)
         if ((set & bit(number)) && overlaps(&content->keyslots[number], offset, bytes))
             return number;
-    }
     return -1;
 }
 
@@ -52,10 +51,9 @@ int key_area_check_data(const struct luks_content *content, struct error *error)
 
 bool key_area_is_erased(const uint8_t *sectors, size_t bytes)
 {
-    for (size_t at = 0; at < bytes; at += LUKS_UNIT_BYTES) {
+    for (size_t at = 0; at < bytes; at += LUKS_UNIT_BYTES)
         if (memcmp(sectors + at, sectors + at + 1, LUKS_UNIT_BYTES - 1) == 0)
             return true;
-    }
     return false;
 }
 
@@ -79,14 +77,14 @@ int64_t key_area_end(const struct luks_content *content, struct store *store, st
 int key_area_write(struct store *store, const void *data, size_t bytes, uint64_t offset,
                    struct error *error)
 {
-    int r = store_write(store, data, bytes, offset);
-    return r < 0 ? error_system(error, r, "cannot write the header") : 0;
+    int result = store_write(store, data, bytes, offset);
+    return result < 0 ? error_system(error, result, "cannot write the header") : 0;
 }
 
 int key_area_flush(struct store *store, struct error *error)
 {
-    int r = store_flush(store);
-    return r < 0 ? error_system(error, r, "cannot flush the header") : 0;
+    int result = store_flush(store);
+    return result < 0 ? error_system(error, result, "cannot flush the header") : 0;
 }
 
 int key_area_wipe(struct store *store, uint64_t offset, uint64_t bytes, struct error *error)
@@ -97,9 +95,9 @@ int key_area_wipe(struct store *store, uint64_t offset, uint64_t bytes, struct e
     for (uint64_t done = 0; done < bytes; done += CHUNK_BYTES) {
         size_t count = MIN(bytes - done, CHUNK_BYTES);
         randombytes_buf(noise, count);
-        int r = key_area_write(store, noise, count, offset + done, error);
-        if (r < 0)
-            return r;
+        int result = key_area_write(store, noise, count, offset + done, error);
+        if (result < 0)
+            return result;
     }
     return key_area_flush(store, error);
 }
@@ -115,11 +113,11 @@ static int write_differences(struct store *store, const uint8_t *wanted, const u
                 break;
             end += step;
         }
-        int r = end > start
-                    ? key_area_write(store, wanted + start, end - start, offset + start, error)
-                    : 0;
-        if (r < 0)
-            return r;
+        int result = end > start
+                         ? key_area_write(store, wanted + start, end - start, offset + start, error)
+                         : 0;
+        if (result < 0)
+            return result;
     }
     return 0;
 }
@@ -137,15 +135,15 @@ int key_area_copy(struct store *store, struct store *source, uint64_t offset, ui
     for (uint64_t end = offset + bytes; offset < end; offset += CHUNK_BYTES) {
         size_t count = MIN(end - offset, CHUNK_BYTES);
         size_t present = offset < (uint64_t)source_bytes ? MIN(source_bytes - offset, count) : 0;
-        int r = present ? store_read(source, wanted, present, offset) : 0;
-        if (r < 0)
-            return error_system(error, r, "cannot read the keyslots");
+        int result = present ? store_read(source, wanted, present, offset) : 0;
+        if (result < 0)
+            return error_system(error, result, "cannot read the keyslots");
         memset(wanted + present, 0, count - present);
         bool readable = store_read(store, found, count, offset) == 0;
-        r = readable ? write_differences(store, wanted, found, count, offset, error)
-                     : key_area_write(store, wanted, count, offset, error);
-        if (r < 0)
-            return r;
+        result = readable ? write_differences(store, wanted, found, count, offset, error)
+                          : key_area_write(store, wanted, count, offset, error);
+        if (result < 0)
+            return result;
     }
     return 0;
 }

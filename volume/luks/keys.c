@@ -71,9 +71,8 @@ uint32_t luks_keyslots_in_doubt(struct luks_image one, struct luks_image other)
 {
     uint32_t set = luks_survey_keys(one).whole & luks_survey_keys(other).whole &
                    ~luks_keyslots_not_in(one.luks, other.luks);
-    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++) {
+    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++)
         if ((set & bit(number)) && is_same_material(one, other, number))
             set &= ~bit(number);
-    }
     return set;
 }

@@ -24,7 +24,7 @@ struct splitter {
     struct secret *digest;
 };
 
-static void splitter_release(struct splitter *splitter)
+static void splitter_clear(struct splitter *splitter)
 {
     sector_cipher_free(splitter->cipher);
     EVP_MD_CTX_free(splitter->hashing);
@@ -48,10 +48,10 @@ static int splitter_start(struct splitter *splitter, const struct luks_keyslot *
 
     struct volume_spec spec = { .sector_bytes = LUKS_UNIT_BYTES };
     memcpy(spec.cipher, keyslot->cipher, sizeof spec.cipher);
-    int r;
-    if ((r = hash_fetch(&splitter->hash, keyslot->stripe_hash, error)) < 0 ||
-        (r = kdf_derive(&keyslot->kdf, passphrase, key, error)) < 0)
-        return r;
+    int result;
+    if ((result = hash_fetch(&splitter->hash, keyslot->stripe_hash, error)) < 0 ||
+        (result = kdf_derive(&keyslot->kdf, passphrase, key, error)) < 0)
+        return result;
     return sector_cipher_new(&splitter->cipher, &spec, key, error);
 }
 
@@ -95,11 +95,11 @@ int keyslot_check(const struct luks_keyslot *keyslot, struct error *error)
     if (keyslot->unsupported[0])
         return error_set(error, ENOTSUP, "%s is not supported", keyslot->unsupported);
     struct cipher_spec cipher;
-    int r;
-    if ((r = cipher_spec_parse(&cipher, keyslot->cipher, error)) < 0 ||
-        (r = cipher_spec_check_key(&cipher, keyslot->cipher_key_bytes, error)) < 0 ||
-        (r = hash_check(keyslot->stripe_hash, error)) < 0)
-        return r;
+    int result;
+    if ((result = cipher_spec_parse(&cipher, keyslot->cipher, error)) < 0 ||
+        (result = cipher_spec_check_key(&cipher, keyslot->cipher_key_bytes, error)) < 0 ||
+        (result = hash_check(keyslot->stripe_hash, error)) < 0)
+        return result;
     if (cipher.kind == CIPHER_AUTHENTICATED)
         return error_set(error, ENOTSUP, "%s is not supported in a keyslot", cipher.name);
     if (keyslot->key_bytes > VOLUME_MAX_KEY_BYTES)
@@ -118,22 +118,21 @@ int keyslot_open(const struct luks_keyslot *keyslot, struct store *store,
     auto_free uint8_t *material = malloc(bytes);
     if (!material)
         return error_no_memory(error);
-    int r = store_read(store, material, bytes, keyslot->offset_bytes);
-    if (r < 0)
-        return error_system(error, r, "it cannot be read");
+    int result = store_read(store, material, bytes, keyslot->offset_bytes);
+    if (result < 0)
+        return error_system(error, result, "it cannot be read");
     /* No passphrase is to blame for that. */
     if (key_area_is_erased(material, bytes))
         return damaged(error, "it is damaged: part of it has been erased");
 
-    __attribute__((cleanup(splitter_release))) struct splitter splitter = { 0 };
-    if ((r = splitter_start(&splitter, keyslot, passphrase, error)) < 0)
-        return r;
-    for (size_t at = 0; at < bytes; at += LUKS_UNIT_BYTES) {
+    auto_clear(splitter_clear) struct splitter splitter = { 0 };
+    if ((result = splitter_start(&splitter, keyslot, passphrase, error)) < 0)
+        return result;
+    for (size_t at = 0; at < bytes; at += LUKS_UNIT_BYTES)
         if (sector_cipher_decrypt(splitter.cipher, splitter.sector->data, material + at,
                                   at / LUKS_UNIT_BYTES, 1) < 0 ||
             !absorb(&splitter, at, NULL))
             return error_no_memory(error);
-    }
     *key = TAKE(splitter.sum);
     return 0;
 }
@@ -149,20 +148,20 @@ struct luks_keyslot keyslot_new(size_t key_bytes)
 }
 
 int keyslot_seal(struct luks_keyslot *keyslot, const struct kdf_request *request,
-                 const struct secret *key, const struct secret *passphrase, uint8_t **result,
+                 const struct secret *key, const struct secret *passphrase, uint8_t **made,
                  struct error *error)
 {
-    int r = kdf_choose(&keyslot->kdf, request, keyslot->cipher_key_bytes, error);
-    if (r < 0)
-        return r;
+    int result = kdf_choose(&keyslot->kdf, request, keyslot->cipher_key_bytes, error);
+    if (result < 0)
+        return result;
     memcpy(keyslot->stripe_hash, keyslot->kdf.hash, sizeof keyslot->stripe_hash);
     auto_free uint8_t *material = calloc(1, keyslot->area_bytes);
     if (!material)
         return error_no_memory(error);
 
-    __attribute__((cleanup(splitter_release))) struct splitter splitter = { 0 };
-    if ((r = splitter_start(&splitter, keyslot, passphrase, error)) < 0)
-        return r;
+    auto_clear(splitter_clear) struct splitter splitter = { 0 };
+    if ((result = splitter_start(&splitter, keyslot, passphrase, error)) < 0)
+        return result;
     for (size_t at = 0; at < keyslot->area_bytes; at += LUKS_UNIT_BYTES) {
         randombytes_buf(splitter.sector->data, LUKS_UNIT_BYTES);
         if (!absorb(&splitter, at, key) ||
@@ -170,7 +169,7 @@ int keyslot_seal(struct luks_keyslot *keyslot, const struct kdf_request *request
                                   at / LUKS_UNIT_BYTES, 1) < 0)
             return error_no_memory(error);
     }
-    *result = TAKE(material);
+    *made = TAKE(material);
     return 0;
 }
 
@@ -178,9 +177,9 @@ int digest_new(struct luks_digest *digest, const char *hash_name, const struct s
                struct error *error)
 {
     auto_release(EVP_MD_free) EVP_MD *hash = NULL;
-    int r = hash_fetch(&hash, hash_name, error);
-    if (r < 0)
-        return r;
+    int result = hash_fetch(&hash, hash_name, error);
+    if (result < 0)
+        return result;
     /* The key is random, so more iterations would slow only its owner. */
     *digest = (struct luks_digest){
         .kdf = { .type = "pbkdf2",
@@ -198,9 +197,9 @@ int digest_verify(const struct luks_digest *digest, const struct secret *key, st
 {
     uint8_t found[LUKS_MAX_DIGEST_BYTES];
     struct secret value = { .data = found, .bytes = digest->value_bytes };
-    int r = kdf_check(&digest->kdf, error);
-    if (r < 0 || (r = kdf_derive(&digest->kdf, key, &value, error)) < 0)
-        return r;
+    int result = kdf_check(&digest->kdf, error);
+    if (result < 0 || (result = kdf_derive(&digest->kdf, key, &value, error)) < 0)
+        return result;
     if (sodium_memcmp(found, digest->value, value.bytes) != 0)
         return error_set(error, EKEYREJECTED, "the key does not belong to this volume");
     return 0;

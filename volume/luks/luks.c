@@ -1,15 +1,9 @@
+/* Reading a header of either version, and describing its data. */
 #include "volume/luks/copies.h"
 #include "volume/luks/key_area.h"
 #include "volume/sector_cipher.h"
 
 #include <string.h>
-
-void luks_copy_text(char *text, const char *field, size_t field_bytes)
-{
-    size_t length = strnlen(field, field_bytes);
-    memcpy(text, field, length);
-    text[length] = '\0';
-}
 
 /* Formats that are easily taken for ours. */
 static const struct {
@@ -30,21 +24,21 @@ static int refuse_foreign(const uint8_t *start, struct error *error)
         if (memcmp(start + foreign_formats[i].offset, foreign_formats[i].signature,
                    foreign_formats[i].bytes) != 0)
             continue;
-        error_set(error, ENOTSUP, "%s is not supported", foreign_formats[i].name);
-        return error_hint(error, -ENOTSUP, "use cryptsetup for it");
+        return error_set(error, ENOTSUP, "%s is not supported" HINT "use cryptsetup for it",
+                         foreign_formats[i].name);
     }
     return 0;
 }
 
-static int read_version1(struct luks **result, const uint8_t *start, struct error *error)
+static int read_version1(struct luks **made, const uint8_t *start, struct error *error)
 {
     auto_release(luks_free) struct luks *luks = calloc(1, sizeof *luks);
     if (!luks)
         return error_no_memory(error);
-    int r = luks1_parse(luks, start, error);
-    if (r < 0)
-        return error_prefix(error, r, "the LUKS1 header is damaged");
-    *result = TAKE(luks);
+    int result = luks1_parse(luks, start, error);
+    if (result < 0)
+        return error_prefix(error, "the LUKS1 header is damaged");
+    *made = TAKE(luks);
     return 0;
 }
 
@@ -61,96 +55,38 @@ int luks_read(struct luks **luks, struct store *store, struct error *error)
         memset(start, 0, sizeof start);
 
     bool has_magic = memcmp(start, LUKS_MAGIC, LUKS_MAGIC_BYTES) == 0;
-    int r = has_magic ? 0 : refuse_foreign(start, error);
-    if (r < 0)
-        return r;
+    int result = has_magic ? 0 : refuse_foreign(start, error);
+    if (result < 0)
+        return result;
     /* LUKS1 goes on with its cipher's name, and LUKS2 with a zero. Going by the version alone would
      * let one bad byte there hide LUKS2's second copy. */
     if (has_magic && memcmp(start + LUKS_MAGIC_BYTES, "\0\1", 2) == 0 &&
         start[LUKS_MAGIC_BYTES + 2])
-        r = read_version1(luks, start, error);
-    else if ((r = luks2_read(luks, store, store_bytes, error)) == 0)
+        result = read_version1(luks, start, error);
+    else if ((result = luks2_read(luks, store, store_bytes, error)) == 0)
         (*luks)->start_is_foreign = !has_magic;
-    if (r == 0)
+    if (result == 0)
         luks_set_words(*luks, "IMAGE");
-    if (r == -EUCLEAN)
-        error_hint(error, r,
-                   "the data may be intact; restore a backup of the header with: "
-                   "nbdcrypt header restore IMAGE FILE");
-    return r;
-}
-
-void luks_free(struct luks *luks)
-{
-    if (!luks)
-        return;
-    json_object_put(luks->json);
-    free(luks->copy);
-    free(luks);
-}
-
-void luks_set_words(struct luks *luks, const char *words)
-{
-    luks->words = words;
-}
-
-const char *luks_uuid(const struct luks *luks)
-{
-    return luks->uuid;
-}
-
-const char *luks_label(const struct luks *luks)
-{
-    return luks->label;
-}
-
-const struct luks_summary *luks_summary(const struct luks *luks)
-{
-    return &luks->content.summary;
-}
-
-const struct luks_keyslot *luks_keyslot(const struct luks *luks, int number)
-{
-    if (number < 0 || number >= LUKS_MAX_KEYSLOTS || !(luks->content.keyslot_set & bit(number)))
-        return NULL;
-    return &luks->content.keyslots[number];
-}
-
-const struct luks_token *luks_token(const struct luks *luks, int number)
-{
-    if (number < 0 || number >= LUKS_MAX_TOKENS || !(luks->content.token_set & bit(number)))
-        return NULL;
-    return &luks->content.tokens[number];
-}
-
-uint64_t luks_header_bytes(const struct luks *luks)
-{
-    return luks->content.header_bytes;
-}
-
-const char *luks_damage(const struct luks *luks)
-{
-    return luks->damage[0] ? luks->damage : NULL;
-}
-
-bool luks_start_is_foreign(const struct luks *luks)
-{
-    return luks->start_is_foreign;
+    if (result == -EUCLEAN)
+        error_hint(error, "the data may be intact; restore a backup of the header with: "
+                          "nbdcrypt header restore IMAGE FILE");
+    return result;
 }
 
 static int check_data_cipher(const struct luks_summary *summary, struct error *error)
 {
     struct cipher_spec cipher;
-    int r = cipher_spec_parse(&cipher, summary->spec.cipher, error);
-    if (r < 0)
-        return r;
+    int result = cipher_spec_parse(&cipher, summary->spec.cipher, error);
+    if (result < 0)
+        return result;
     /* To dm-crypt our short names mean something else, or nothing. */
     if (strcmp(summary->spec.cipher, cipher.name) == 0 ||
         (cipher.kind == CIPHER_AUTHENTICATED && summary->version == 1))
         return error_set(error, ENOTSUP, "the cipher '%s' is not supported in this header",
                          summary->spec.cipher);
-    if (summary->key_bytes && (r = cipher_spec_check_key(&cipher, summary->key_bytes, error)) < 0)
-        return r;
+    if (summary->key_bytes &&
+        (result = cipher_spec_check_key(&cipher, summary->key_bytes, error)) < 0)
+        return result;
     return sector_cipher_check_size(summary->spec.sector_bytes, error);
 }
 
@@ -158,19 +94,18 @@ int luks_volume_spec(const struct luks *luks, bool detached, struct volume_spec 
                      struct error *error)
 {
     const struct luks_content *content = &luks->content;
-    int r = content->unsupported[0]
-                ? error_set(error, ENOTSUP, "%s is not supported", content->unsupported)
-                : check_data_cipher(&content->summary, error);
-    if (r < 0)
-        return error_hint(error, r, "use cryptsetup for this volume");
+    int result = content->unsupported[0]
+                     ? error_set(error, ENOTSUP, "%s is not supported", content->unsupported)
+                     : check_data_cipher(&content->summary, error);
+    if (result < 0)
+        return error_hint(error, "use cryptsetup for this volume");
 
-    if (!detached && content->summary.spec.offset_bytes == 0) {
-        error_set(error, EMEDIUMTYPE,
-                  "the data area would overlap the header: this is a detached header");
-        return error_hint(error, -EMEDIUMTYPE, "name the data as IMAGE, and this with --header");
-    }
-    if (!detached && (r = key_area_check_data(content, error)) < 0)
-        return error_hint(error, r, "restore a backup with: nbdcrypt header restore %s FILE",
+    if (!detached && content->summary.spec.offset_bytes == 0)
+        return error_set(error, EMEDIUMTYPE,
+                         "the data area would overlap the header: this is a detached header" HINT
+                         "name the file with the data, and this one as its header");
+    if (!detached && (result = key_area_check_data(content, error)) < 0)
+        return error_hint(error, "restore a backup with: nbdcrypt header restore %s FILE",
                           luks->words);
     *spec = content->summary.spec;
     return 0;

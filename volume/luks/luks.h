@@ -5,9 +5,9 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/secret.h"
 #include "io/store.h"
 #include "volume/luks/kdf.h"
-#include "volume/secret.h"
 #include "volume/spec.h"
 
 #define LUKS_ANY_KEYSLOT (-1)
@@ -94,13 +94,23 @@ bool luks_start_is_foreign(const struct luks *luks);
 int luks_volume_spec(const struct luks *luks, bool detached, struct volume_spec *spec,
                      struct error *error);
 
-/* Recover the volume key. Returns the number of the keyslot that opened; or -EKEYREJECTED only if
- * every candidate was tried, -ENOMEM if one needs more memory than there is, or -ENOTSUP. */
-int luks_unlock(const struct luks *luks, struct store *store, const struct secret *passphrase,
-                int keyslot, struct secret **key, struct error *error);
+/* The set that holds a keyslot's number, from 0 to 31; or all of them for LUKS_ANY_KEYSLOT. */
+static inline uint32_t luks_keyslot_set(int number)
+{
+    return number == LUKS_ANY_KEYSLOT ? UINT32_MAX : UINT32_C(1) << number;
+}
 
-/* Have luks_unlock pass over a keyslot unless it is asked for by number. Writes nothing. */
-void luks_pass_over(struct luks *luks, int keyslot);
+/* Such a set in a message: "keyslot 0", or "keyslot 0, 3". */
+struct luks_keyslots_text {
+    char text[16 + 4 * LUKS_MAX_KEYSLOTS];
+};
+struct luks_keyslots_text luks_keyslots_text(uint32_t keyslots);
+
+/* Recover the volume key from one of a set of keyslots: by their priorities, unless the set names
+ * only one. Returns the number of the keyslot that opened; or -EKEYREJECTED only if every candidate
+ * was tried, -ENOMEM if one needs more memory than there is, or -ENOTSUP. */
+int luks_unlock(const struct luks *luks, struct store *store, const struct secret *passphrase,
+                uint32_t keyslots, struct secret **key, struct error *error);
 
 /* Check a request without touching anything; -EINVAL names what is wrong with it. */
 int luks_format_check(const struct luks_format_request *request, struct error *error);

@@ -101,9 +101,9 @@ int luks1_parse(struct luks *luks, const uint8_t *start, struct error *error)
 
     content->header_bytes = round_up(sizeof header, LUKS_UNIT_BYTES);
     for (int number = 0; number < KEYSLOT_COUNT; number++) {
-        int r = parse_keyslot(content, &header, number, error);
-        if (r < 0)
-            return r;
+        int result = parse_keyslot(content, &header, number, error);
+        if (result < 0)
+            return result;
     }
 
     content->digest_set = bit(0);

@@ -13,7 +13,7 @@
 #define note_unsupported(holder, ...)                                                              \
     ((holder)->unsupported[0]                                                                      \
          ? 0                                                                                       \
-         : snprintf((holder)->unsupported, sizeof(holder)->unsupported, __VA_ARGS__))
+         : snprintf((holder)->unsupported, sizeof holder->unsupported, __VA_ARGS__))
 
 static bool has_type(const struct fields *fields, const char *type)
 {
@@ -149,10 +149,9 @@ static void parse_segment(struct luks_content *content, const struct fields *seg
 
     /* Other flags are to be ignored, as in the configuration. */
     const char *flag;
-    for (size_t i = 0; (flag = fields_text_at(segment, "flags", i)); i++) {
+    for (size_t i = 0; (flag = fields_text_at(segment, "flags", i)); i++)
         if (strcmp(flag, "in-reencryption") == 0 || strncmp(flag, "backup-", 7) == 0)
             note_unsupported(content, REENCRYPTION " (%.64s)", flag);
-    }
 }
 
 static void parse_integrity(struct luks_content *content, const struct fields *root)

@@ -147,10 +147,9 @@ static void unlist_keyslot(struct json_object *table, const char *name)
     {
         (void)key;
         struct json_object *list = json_object_object_get(value, "keyslots");
-        for (size_t i = json_object_array_length(list); i-- > 0;) {
+        for (size_t i = json_object_array_length(list); i-- > 0;)
             if (strcmp(json_object_get_string(json_object_array_get_idx(list, i)), name) == 0)
                 json_object_array_del_idx(list, i, 1);
-        }
     }
 }
 
@@ -192,6 +191,6 @@ int draft_finish(struct draft *draft, const struct luks *luks, struct luks **nex
 int draft_commit(struct draft *draft, struct luks *luks, struct store *store, struct error *error)
 {
     auto_release(luks_free) struct luks *next = NULL;
-    int r = draft_finish(draft, luks, &next, error);
-    return r < 0 ? r : luks2_commit(luks, next, store, error);
+    int result = draft_finish(draft, luks, &next, error);
+    return result < 0 ? result : luks2_commit(luks, next, store, error);
 }

@@ -4,12 +4,13 @@
 
 static int refuse(const struct luks *own, const struct luks *detached, struct error *error)
 {
+    error_as(error, EINVAL);
     if (own && luks_summary(own)->spec.offset_bytes == 0)
-        return error_hint(error, -EINVAL, "it is a detached header: name the file with the data");
-    return error_hint(error, -EINVAL,
+        return error_hint(error, "it is a detached header: name the file with the data");
+    return error_hint(error,
                       "%s; if its header is a leftover that nothing needs, wipefs --all erases it",
                       detached ? "check both paths, or open it by its own header"
-                               : "leave out --type plain");
+                               : "open it as LUKS, not in plain mode");
 }
 
 int luks_protect(struct store *store, const struct volume_spec *spec, const struct luks *detached,
@@ -30,12 +31,12 @@ int luks_protect(struct store *store, const struct volume_spec *spec, const stru
             error_set(error, EINVAL, "it is a LUKS volume, and %s would overwrite its header",
                       detached ? "writing data there" : "plain mode");
         else if (result == -EUCLEAN || result == -ENOTSUP)
-            error_prefix(error, result, "writing would overwrite its header, which is unusable");
+            error_prefix(error, "writing would overwrite its header, which is unusable");
         else
-            return error_hint(
-                error,
-                error_prefix(error, result, "cannot check that writing would spare a header"),
-                "it still opens with --readonly");
+            return error_set(error, -result,
+                             "cannot check that writing would spare a header: %s" HINT
+                             "it still opens read-only",
+                             error->message);
         return refuse(own, detached, error);
     }
     if (!own || !detached || luks_same_volume(own, detached))

@@ -1,0 +1,24 @@
+/* How far a long job has come. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct progress {
+    void (*report)(struct progress *progress, uint64_t done_bytes, uint64_t total_bytes);
+};
+
+/* Draws it on standard error, with the rate and the time left, if that is a terminal. */
+struct progress_bar {
+    struct progress progress; /* report through this; a total of 0 is unknown */
+    const char *action;
+    double started_s;
+    double drawn_s;
+    bool visible;
+};
+
+/* action is one word, such as "importing". */
+struct progress_bar progress_bar_start(const char *action);
+
+/* Clear the bar's line. It reappears with the next report. */
+void progress_bar_erase(struct progress_bar *bar);

@@ -1,0 +1,261 @@
+#include "daemon/image/copy.h"
+
+#include "base/fd.h"
+#include "base/progress.h"
+#include "base/size.h"
+#include "daemon/system/report.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <string.h>
+
+#define CHUNK_BYTES (256 * KIB)
+#define MAX_WORKERS 8
+/* This much unreadable in a row is a disk that has gone, and not a bad patch. */
+#define MAX_UNREADABLE_BYTES (256 * MIB)
+
+struct chunk {
+    uint8_t data[CHUNK_BYTES];
+    bool bad[CHUNK_BYTES / 512];
+    uint64_t offset;
+    size_t bytes;
+    size_t unreadable_bytes;
+};
+
+struct copy {
+    struct volume *volume;
+    uint32_t sector_bytes;
+    int fd;
+    const char *name;
+    struct damage *damage;
+    uint64_t total_bytes;
+
+    pthread_mutex_t mutex; /* guards the rest, and the order of reading */
+    pthread_cond_t advanced;
+    uint64_t next_offset;
+    uint64_t done_bytes;
+    uint64_t unreadable_bytes;
+    bool ended;
+    struct progress_bar bar;
+    struct error *error; /* the first failure; its result is 0 until then */
+};
+
+/* The caller holds the mutex. Only the first failure is kept. */
+static void fail_volume(struct copy *copy, int result, const char *action, uint64_t offset)
+{
+    if (copy->error->result < 0)
+        return;
+    if (result == -EBADMSG)
+        error_set(copy->error, EBADMSG,
+                  "the volume is damaged at byte %" PRIu64 " (sector %" PRIu64 ")", offset,
+                  offset / copy->sector_bytes);
+    else
+        error_system(copy->error, result, "cannot %s the volume near byte %" PRIu64, action,
+                     offset);
+}
+
+static void advance(struct copy *copy, size_t bytes)
+{
+    copy->done_bytes += bytes;
+    copy->bar.progress.report(&copy->bar.progress, copy->done_bytes, copy->total_bytes);
+}
+
+/* The caller holds the mutex. Returns false at the end. */
+static bool fetch(struct copy *copy, struct chunk *chunk)
+{
+    if (copy->ended || copy->error->result < 0)
+        return false;
+    uint64_t size_bytes = volume_size_bytes(copy->volume), room = size_bytes - copy->next_offset;
+    size_t wanted = room ? MIN(room, CHUNK_BYTES) : 1;
+    ssize_t count = fd_read_all(copy->fd, chunk->data, wanted);
+    if (count < 0) {
+        error_system(copy->error, (int)count, "cannot read %s", copy->name);
+    } else if (count > 0 && room == 0) {
+        error_set(copy->error, EFBIG,
+                  "%s does not fit: the volume holds only its first %s" HINT
+                  "enlarge the volume with nbdcrypt grow",
+                  copy->name, size_text(size_bytes).text);
+    }
+    copy->ended = count < (ssize_t)wanted;
+    chunk->offset = copy->next_offset;
+    chunk->bytes = copy->error->result < 0 ? 0 : (size_t)count;
+    copy->next_offset += chunk->bytes;
+    return chunk->bytes > 0;
+}
+
+static void import_chunks(struct copy *copy, struct chunk *chunk)
+{
+    pthread_mutex_lock(&copy->mutex);
+    while (fetch(copy, chunk)) {
+        pthread_mutex_unlock(&copy->mutex);
+        int result = volume_write(copy->volume, chunk->data, chunk->bytes, chunk->offset, false);
+        pthread_mutex_lock(&copy->mutex);
+        if (result < 0)
+            fail_volume(copy, result, "write", chunk->offset);
+        advance(copy, chunk->bytes);
+    }
+    pthread_mutex_unlock(&copy->mutex);
+}
+
+/* After a failed read, go sector by sector. Returns the first failure, and moves *first to it. */
+static int sift(const struct copy *copy, struct chunk *chunk, uint64_t *first)
+{
+    int first_result = 0;
+    for (size_t at = 0; at < chunk->bytes; at += copy->sector_bytes) {
+        int result =
+            volume_read(copy->volume, chunk->data + at, copy->sector_bytes, chunk->offset + at);
+        chunk->bad[at / copy->sector_bytes] = result < 0;
+        if (result == 0)
+            continue;
+        memset(chunk->data + at, 0, copy->sector_bytes);
+        chunk->unreadable_bytes += result == -EBADMSG ? 0 : copy->sector_bytes;
+        if (first_result == 0) {
+            first_result = result;
+            *first = chunk->offset + at;
+        }
+    }
+    return first_result;
+}
+
+static void note_damage(struct damage *damage, uint64_t offset, uint64_t bytes)
+{
+    size_t count = damage->range_count;
+    damage->bytes += bytes;
+    if (count > 0 && damage->ranges[count - 1].offset + damage->ranges[count - 1].bytes == offset) {
+        damage->ranges[count - 1].bytes += bytes;
+    } else if (count < DAMAGE_MAX_RANGES) {
+        damage->ranges[count].offset = offset;
+        damage->ranges[damage->range_count++].bytes = bytes;
+    } else {
+        damage->truncated = true;
+    }
+}
+
+/* The caller holds the mutex, and it is this chunk's turn. */
+static void deliver(struct copy *copy, const struct chunk *chunk, int result, uint64_t first_bad)
+{
+    bool all_unreadable = chunk->unreadable_bytes == chunk->bytes;
+    copy->unreadable_bytes = all_unreadable ? copy->unreadable_bytes + chunk->bytes : 0;
+    if (result < 0 && (!copy->damage || copy->unreadable_bytes >= MAX_UNREADABLE_BYTES)) {
+        fail_volume(copy, result, "read", first_bad);
+        return;
+    }
+    for (size_t at = 0; result < 0 && at < chunk->bytes; at += copy->sector_bytes)
+        if (chunk->bad[at / copy->sector_bytes])
+            note_damage(copy->damage, chunk->offset + at, copy->sector_bytes);
+    pthread_mutex_unlock(&copy->mutex);
+    result = copy->fd < 0 ? 0 : fd_write_all(copy->fd, chunk->data, chunk->bytes);
+    pthread_mutex_lock(&copy->mutex);
+    if (result < 0)
+        error_system(copy->error, result, "cannot write %s", copy->name);
+    advance(copy, chunk->bytes);
+}
+
+static void export_chunks(struct copy *copy, struct chunk *chunk)
+{
+    pthread_mutex_lock(&copy->mutex);
+    while (copy->error->result == 0 && copy->next_offset < copy->total_bytes) {
+        uint64_t first_bad = chunk->offset = copy->next_offset;
+        chunk->bytes = MIN(copy->total_bytes - chunk->offset, CHUNK_BYTES);
+        chunk->unreadable_bytes = 0;
+        copy->next_offset += chunk->bytes;
+        pthread_mutex_unlock(&copy->mutex);
+        int result = volume_read(copy->volume, chunk->data, chunk->bytes, chunk->offset);
+        if (result < 0)
+            result = sift(copy, chunk, &first_bad);
+        pthread_mutex_lock(&copy->mutex);
+        while (copy->error->result == 0 && copy->done_bytes != chunk->offset)
+            pthread_cond_wait(&copy->advanced, &copy->mutex);
+        if (copy->error->result == 0)
+            deliver(copy, chunk, result, first_bad);
+        pthread_cond_broadcast(&copy->advanced);
+    }
+    pthread_mutex_unlock(&copy->mutex);
+}
+
+struct worker {
+    struct chunk chunk;
+    struct copy *copy;
+    void (*work)(struct copy *copy, struct chunk *chunk);
+    pthread_t thread;
+};
+
+static void *run_worker(void *pointer)
+{
+    struct worker *worker = pointer;
+    worker->work(worker->copy, &worker->chunk);
+    return NULL;
+}
+
+static int run(struct copy *copy, void (*work)(struct copy *, struct chunk *), const char *action)
+{
+    cpu_set_t cpus;
+    int cpu_count = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+    /* One more than the cores, because one is often waiting for the disk. */
+    size_t count = MIN((size_t)cpu_count + 1, MAX_WORKERS), started = 1;
+    auto_free struct worker *workers = calloc(count, sizeof *workers);
+    if (!workers)
+        return error_no_memory(copy->error);
+    copy->error->result = 0;
+    pthread_mutex_init(&copy->mutex, NULL);
+    pthread_cond_init(&copy->advanced, NULL);
+    copy->bar = progress_bar_start(action);
+    fcntl(copy->fd, F_SETPIPE_SZ, 4 * CHUNK_BYTES);
+
+    for (; started < count; started++) {
+        workers[started].copy = copy;
+        workers[started].work = work;
+        if (pthread_create(&workers[started].thread, NULL, run_worker, &workers[started]) != 0)
+            break;
+    }
+    work(copy, &workers[0].chunk);
+    while (--started > 0)
+        pthread_join(workers[started].thread, NULL);
+    explicit_bzero(workers, count * sizeof *workers);
+    progress_bar_erase(&copy->bar);
+    return copy->error->result;
+}
+
+int copy_in(struct volume *volume, uint32_t sector_bytes, int fd, const char *name,
+            uint64_t total_bytes, struct error *error)
+{
+    struct copy copy = { volume, sector_bytes, fd, name, NULL, total_bytes, .error = error };
+    int result = run(&copy, import_chunks, "importing"), finished = volume_finish(volume);
+    if (result < 0 || finished == 0)
+        return result;
+    return error_system(error, finished, "some writes may not have reached the disk");
+}
+
+int copy_out(struct volume *volume, uint32_t sector_bytes, int fd, const char *name,
+             struct damage *damage, struct error *error)
+{
+    uint64_t total_bytes = volume_size_bytes(volume);
+    struct copy copy = { volume, sector_bytes, fd, name, damage, total_bytes, .error = error };
+    if (damage)
+        damage->doubts = volume_doubts(volume);
+    return run(&copy, export_chunks, fd < 0 ? "verifying" : "exporting");
+}
+
+bool damage_found(const struct damage *damage)
+{
+    return damage->bytes > 0 || damage->doubts.journal || damage->doubts.size;
+}
+
+void damage_print(const struct damage *damage, FILE *stream, const char *prefix)
+{
+    if (damage->doubts.journal)
+        report_to(
+            stream, prefix,
+            "unreadable: the journal; unless the volume was closed cleanly, sectors that pass "
+            "may lack its last writes");
+    if (damage->doubts.size)
+        report_to(
+            stream, prefix,
+            "unreadable: the record of the size; the volume is taken to reach the image's end");
+    for (size_t i = 0; i < damage->range_count; i++)
+        report_to(stream, prefix, "damaged: bytes %" PRIu64 " to %" PRIu64 " (%s)",
+                  damage->ranges[i].offset, damage->ranges[i].offset + damage->ranges[i].bytes - 1,
+                  size_text(damage->ranges[i].bytes).text);
+    if (damage->truncated)
+        report_to(stream, prefix, "damaged: more ranges after these %d", DAMAGE_MAX_RANGES);
+}

@@ -1,0 +1,204 @@
+#include "daemon/image/place.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/size.h"
+#include "base/text.h"
+#include "daemon/image/probe.h"
+#include "daemon/image/remote_store.h"
+#include "daemon/system/mounts.h"
+#include "daemon/system/report.h"
+#include "io/file_store.h"
+#include "io/lock.h"
+#include "io/window_store.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#define DYING_MS 250 /* from a signal to the end of its process */
+#define FLUSHING_MS (15 * 60 * 1000)
+
+#define HEADER_LOCK_DIRECTORY "/run/cryptsetup"
+#define HEADER_PATIENCE_MS 30000
+#define HEADER_QUIET_MS 1000
+
+char *place_name(const char *image, uint32_t partition)
+{
+    return partition ? text_format("partition %u of %s", partition, image) : strdup(image);
+}
+
+static int open_remote(struct place *place, const char *text, unsigned flags, struct error *error)
+{
+    place->kind = PLACE_REMOTE;
+    if (!(place->path = address_absolute(text)))
+        return error_system(error, errno, "cannot find the directory that the address starts from");
+    int result = address_parse(&place->address, place->path, error);
+    if (result < 0)
+        return result;
+    bool writable =
+        (flags & PLACE_WRITABLE) && !(place->address.readonly && (flags & PLACE_MAY_BE_READONLY));
+    result = remote_store_new(&place->whole, &place->address, writable, error);
+    return result < 0 ? error_prefix(error, "%s", place->name) : 0;
+}
+
+/* When a command is killed, its nbdkit keeps the lock until it has flushed. */
+static int open_after_orphan(const char *name, const char *path, bool writable, struct error *error)
+{
+    struct deadline dying = deadline_in(DYING_MS), flushing = deadline_in(FLUSHING_MS);
+    for (bool told = false;;) {
+        enum disk_server server = disk_lock_server(path);
+        if (server == DISK_SERVER_FINISHING && !told && (told = deadline_has_passed(&dying)))
+            report_note("waiting for the last server of %s to finish writing", name);
+        if (server == DISK_SERVER_NONE ||
+            !deadline_pause(server == DISK_SERVER_FINISHING ? &flushing : &dying))
+            return disk_open_locked(path, writable, error);
+    }
+}
+
+static int open_local(struct place *place, const char *path, unsigned flags, struct error *error)
+{
+    bool writable = flags & PLACE_WRITABLE, locked = flags & PLACE_LOCKED;
+    int fd = (locked ? disk_open_locked : disk_open)(path, writable, error);
+    if (fd == -EBUSY && locked)
+        fd = open_after_orphan(place->name, path, writable, error);
+    if (fd == -EROFS || (fd == -EACCES && writable && access(path, R_OK) == 0))
+        return error_hint(error, "use sudo, or only read it, with --readonly");
+    if (fd < 0)
+        return fd;
+    struct stat status;
+    place->fd = fd;
+    place->kind = fstat(fd, &status) == 0 && S_ISBLK(status.st_mode) ? PLACE_DISK : PLACE_FILE;
+    place->path = realpath(path, NULL) ?: strdup(path);
+    return place->path ? 0 : error_no_memory(error);
+}
+
+int place_measure(struct place *place, struct error *error)
+{
+    if (place->partition)
+        store_free(TAKE(place->store));
+    if (place->kind != PLACE_REMOTE) {
+        place->store = NULL;
+        store_free(TAKE(place->whole));
+        if (file_store_new(&place->whole, place->fd, NULL, error) < 0)
+            return error_prefix(error, "%s", place->name);
+    }
+    place->bytes = (uint64_t)MAX(store_size(place->whole), 0);
+    if (place->partition &&
+        probe_partition(place, place->partition, &place->bytes, &place->offset, error) < 0)
+        return error_prefix(error, "%s", place->name);
+    place->store = place->partition ? window_store_new(place->whole, place->bytes, place->offset)
+                                    : place->whole;
+    return place->store ? 0 : error_no_memory(error);
+}
+
+int place_open(struct place *place, const char *name, const char *path, uint32_t partition,
+               unsigned flags, struct error *error)
+{
+    place->partition = partition;
+    if (!(place->name = place_name(name, partition)))
+        return error_no_memory(error);
+    bool is_remote = (flags & PLACE_MAY_BE_REMOTE) && address_is(path);
+    return (is_remote ? open_remote : open_local)(place, path, flags, error)
+               ?: place_measure(place, error);
+}
+
+void place_clear(struct place *place)
+{
+    if (place->partition)
+        store_free(place->store);
+    store_free(place->whole);
+    address_clear(&place->address);
+    fd_close(&place->fd);
+    free(place->path);
+    free(place->name);
+}
+
+bool place_is_resizable(const struct place *place)
+{
+    return place->kind == PLACE_FILE && !place->partition;
+}
+
+int place_resize(struct place *place, uint64_t bytes, bool durably, struct error *error)
+{
+    if (bytes > place->bytes)
+        place->shorter_bytes = (int64_t)place->bytes;
+    if (ftruncate(place->fd, (off_t)bytes) < 0 || (durably && fsync(place->fd) < 0))
+        return error_system(error, errno,
+                            "cannot make %s %s long" HINT
+                            "its filesystem may limit files, as FAT does to 4 GiB",
+                            place->name, size_text(bytes).text);
+    return place_measure(place, error);
+}
+
+int place_shorten(struct place *place, bool durably)
+{
+    if (place->shorter_bytes >= 0 &&
+        (ftruncate(place->fd, place->shorter_bytes) < 0 || (durably && fsync(place->fd) < 0)))
+        return -errno;
+    place->shorter_bytes = -1;
+    return 0;
+}
+
+/* An image is its own lock. A disk has a file that only root can reach; other users lock the disk
+ * itself, which still keeps them from each other. *path names such a file, or is empty. */
+static int open_header_lock(const struct place *place, bool exclusive, char path[64])
+{
+    struct stat status;
+    if (place->kind == PLACE_DISK && fstat(place->fd, &status) == 0) {
+        snprintf(path, 64, HEADER_LOCK_DIRECTORY "/L_%u:%u", major(status.st_rdev),
+                 minor(status.st_rdev));
+        mkdir(HEADER_LOCK_DIRECTORY, 0700);
+        int lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+        if (lock >= 0)
+            return lock;
+    }
+    path[0] = '\0';
+    /* An exclusive lock on a network filesystem is granted only to a writer. */
+    return file_reopen(place->fd, exclusive && place->kind == PLACE_FILE ? O_RDWR : O_RDONLY);
+}
+
+/* Network filesystems but Ceph turn flock into a lock on every byte, which our own lock on the data
+ * would block. There, one byte beyond that lock still excludes cryptsetup's flock. */
+static int try_header_lock(int lock, bool exclusive)
+{
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", lock);
+    struct flock last_byte = { .l_type = exclusive ? F_WRLCK : F_RDLCK,
+                               .l_start = INT64_MAX - 1,
+                               .l_len = 1 };
+    if (mounts_is_networked(link, "ceph")
+            ? fcntl(lock, F_OFD_SETLK, &last_byte) == 0
+            : flock(lock, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0)
+        return 0;
+    return errno == EACCES ? -EWOULDBLOCK : -errno;
+}
+
+int place_lock_header(const struct place *place, bool exclusive, int *lock_fd, struct error *error)
+{
+    struct deadline quiet = deadline_in(HEADER_QUIET_MS),
+                    deadline = deadline_in(HEADER_PATIENCE_MS);
+    for (bool told = false; place->kind != PLACE_REMOTE;) {
+        char path[64];
+        auto_close int lock = open_header_lock(place, exclusive, path);
+        int result = lock < 0 ? lock : try_header_lock(lock, exclusive);
+        /* cryptsetup removes the file when it unlocks, perhaps after we opened it. */
+        if (result == 0 && (!path[0] || file_is_same(lock, path))) {
+            *lock_fd = take_fd(&lock);
+            break;
+        }
+        if (result < 0 && result != -EWOULDBLOCK)
+            return error_system(error, result, "cannot lock the header of %s", place->name);
+        if (!told && (told = deadline_has_passed(&quiet)))
+            report_note("waiting for another program to release the header of %s", place->name);
+        if (!deadline_pause(&deadline))
+            return error_set(error, EBUSY,
+                             "another program holds the header of %s" HINT
+                             "lslocks shows which; try again when it has finished",
+                             place->name);
+    }
+    return 0;
+}

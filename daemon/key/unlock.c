@@ -1,0 +1,91 @@
+#include "daemon/key/unlock.h"
+
+#include "daemon/system/report.h"
+#include "volume/cipher_spec.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+
+#define TURN_DIRECTORY "/run/nbdcrypt-service" /* the unit's RuntimeDirectory= */
+
+/* Services take turns to derive their keys, since each may need most of the memory. Returns a
+ * descriptor that holds the turn until it is closed, or -1 where there is no place for the lock.
+ * The directory is private, or anyone could keep the volumes waiting. */
+static int take_turn(void)
+{
+    const char *directory = secure_getenv("RUNTIME_DIRECTORY") ?: TURN_DIRECTORY;
+    mkdir(directory, 0700);
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0) {
+        report_note("waiting while another volume unlocks");
+        sd_notify(0, "STATUS=Waiting while another volume unlocks");
+        while (flock(fd, LOCK_EX) < 0 && errno == EINTR)
+            ;
+    }
+    sd_notify(0, "STATUS=Unlocking");
+    return fd;
+}
+
+/* As cryptsetup does, take the start of the key file. An AES key of unstated size is all of it. */
+static int unlock_plain(struct image *image, const struct secret *file, struct error *error)
+{
+    struct cipher_spec cipher;
+    uint32_t key_bits = image->request.encryption.key_bits;
+    int result = cipher_spec_parse(&cipher, image->spec.cipher, error);
+    if (result < 0)
+        return result;
+    size_t key_bytes = key_bits                     ? key_bits / 8
+                       : cipher.kind == CIPHER_WIDE ? cipher.key_bytes
+                                                    : file->bytes;
+    if (file->bytes < key_bytes || key_bytes > VOLUME_MAX_KEY_BYTES)
+        return error_set(error, EINVAL,
+                         "the key file has %zu bytes, and %s needs %zu" HINT
+                         "in plain mode it is the raw key; see --key-size",
+                         file->bytes, cipher.name, key_bits ? key_bytes : cipher.key_bytes);
+    image->key = secret_copy(file->data, key_bytes);
+    return image->key ? 0 : error_no_memory(error);
+}
+
+static int unlock_luks(struct image *image, const struct key_try *try, struct error *error)
+{
+    int result = luks_unlock(image->luks, image->header->store, try->secret, try->keyslots,
+                             &image->key, error);
+    secret_wipe_stack();
+    if (result < 0)
+        return error_prefix(error, "%s", image->header->name);
+    image->keyslot = result;
+    return 0;
+}
+
+int key_unlock(struct image *image, const struct key_request *request, struct secret **passphrase,
+               struct error *error)
+{
+    if (!image->luks && !request->file && !request->service)
+        return error_set(error, EINVAL,
+                         "plain mode needs --key-file" HINT
+                         "that file is the raw key, and not a passphrase");
+    const struct key_source *source = key_source_for(request);
+    for (unsigned number = 1;; number++) {
+        uint32_t keyslots = luks_keyslot_set(request->keyslot) & ~request->passed_over;
+        struct key_try try = { request, image->data.name, number, NULL, keyslots };
+        int result = source->get(&try, error);
+        auto_release(secret_free) struct secret *secret = try.secret;
+        if (result < 0)
+            return result;
+        /* Only now: waiting for a person must not hold up other volumes. */
+        auto_close int turn_fd = request->service ? take_turn() : -1;
+        result = image->luks ? unlock_luks(image, &try, error) : unlock_plain(image, secret, error);
+        if (result == -EKEYREJECTED && source->explain)
+            source->explain(secret, error);
+        if (result == 0 && secret_lock_failed())
+            report_warning(
+                "keys could not be locked in memory, and may reach swap; raise ulimit -l");
+        if (result == 0 && passphrase)
+            *passphrase = TAKE(secret);
+        if (result != -EKEYREJECTED || number >= source->tries)
+            return result;
+        report_note("%s; try again", error->message);
+    }
+}

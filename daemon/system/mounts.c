@@ -1,0 +1,68 @@
+#include "daemon/system/mounts.h"
+
+#include "base/file_id.h"
+
+#include <string.h>
+
+#define FUSE_STEP_MS 10
+
+struct libmnt_table *mounts_read(void)
+{
+    return mnt_new_table_from_file("/proc/self/mountinfo");
+}
+
+uint64_t mounts_namespace(void)
+{
+    return file_id_of_path("/proc/self/ns/mnt").inode;
+}
+
+bool mounts_has_point(const char *path)
+{
+    auto_release(mnt_unref_table) struct libmnt_table *table = mounts_read();
+    return table && mnt_table_find_target(table, path, MNT_ITER_BACKWARD);
+}
+
+/* Not by statfs, which on 9p tells the server's kind of filesystem. */
+bool mounts_is_networked(const char *path, const char *except)
+{
+    auto_release(mnt_unref_table) struct libmnt_table *table = mounts_read();
+    struct file_id id = path ? file_id_of_path(path) : (struct file_id){ 0 };
+    struct libmnt_fs *mount =
+        table && id.inode ? mnt_table_find_devno(table, id.device, MNT_ITER_BACKWARD) : NULL;
+    return mount && (mnt_fs_is_netfs(mount) || mnt_fs_match_fstype(mount, "ceph")) &&
+           !(except && mnt_fs_match_fstype(mount, except));
+}
+
+int mounts_start_fuse(struct helper *helper, const char *const *argv, const char *directory,
+                      int death_fd, struct waiter *waiter, struct error *error)
+{
+    struct process_request request = {
+        .argv = argv,
+        .own_session = true,
+        .shielded = death_fd >= 0,
+        .parent_death_signal = death_fd >= 0 ? SIGKILL : 0,
+    };
+    int result = helper_start(helper, request, error);
+    /* No time limit: replaying a journal on a slow disk takes as long as it takes. */
+    while (result == 0 && !mounts_has_point(directory)) {
+        if (waiter_wait(waiter, death_fd, FUSE_STEP_MS) != 0)
+            return error_set(error, ECHILD, "nbdkit has died");
+        int ended = helper_wait(helper, 0, error);
+        if (ended != -ETIMEDOUT) /* fuse2fs reports some failures with status 0 */
+            result = ended ?: helper_blame(helper, 0, error);
+    }
+    return result;
+}
+
+int mounts_remove(const char *path, bool lazily, struct error *error)
+{
+    if (umount2(path, UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0)
+        return 0;
+    if (errno != EPERM || process_is_privileged())
+        return error_system(error, errno, "cannot unmount %s", path);
+    /* fusermount3 has one exit status for every errno. */
+    struct helper_output output = { "" };
+    const char *argv[] = { "fusermount3", lazily ? "-uz" : "-u", path, NULL };
+    int result = helper_run(argv, 0, &output, error);
+    return result < 0 && strstr(output.text, strerror(EBUSY)) ? error_as(error, EBUSY) : result;
+}

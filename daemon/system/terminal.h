@@ -1,0 +1,16 @@
+/* Asking on standard input, which may be a terminal. */
+#pragma once
+
+#include "base/error.h"
+#include "base/secret.h"
+
+#define TERMINAL_MAX_LINE_BYTES 8192
+
+/* The line comes without its newline, and nothing after it is consumed. Only a terminal sees the
+ * prompt; its echo is restored even if a signal ends the process. */
+int terminal_read_line(const char *prompt, bool echo, struct secret **line, struct error *error);
+
+/* Ask before something is lost; the arguments say what. Returns 0 at once with force, or when the
+ * user types "yes" on a terminal; otherwise -EINVAL, with a hint about --force. */
+int terminal_confirm(bool force, struct error *error, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
