@@ -17,8 +17,9 @@ volumes open in *cryptsetup*(8).
 
 _IMAGE_ is a file, a block device, *UUID=*_UUID_, *LABEL=*_LABEL_, *PARTUUID=*
 or *PARTLABEL=* of a disk, or one of the *ADDRESSES* below. Options may stand
-before or after operands; *--* ends them. *nbdcrypt* _COMMAND_ *--help* lists
-those that a command takes.
+before or after operands; *--* ends them. Letters can be joined, and a value can
+follow at once: *-rd*_FILE_. Long names cannot be shortened. *nbdcrypt* _COMMAND_
+*--help* lists the options that a command takes.
 
 A volume has one writer or any number of readers at a time. After one is
 killed, the next waits up to 15 minutes for its nbdkit to finish flushing.
@@ -346,7 +347,7 @@ worker's next request. So a client that goes idle after 64 MiB reads holds up to
 # ENVIRONMENT
 
 _NBDCRYPT_KERNEL_
-	Run the ciphers on this kernel, if the CPU can: *portable*; *neon* or
+	Run the ciphers on this SIMD kernel, if the CPU can: *portable*; *neon* or
 	*neon-aes* on ARM; *ssse3*, *aesni*, *avx2-noaes*, *avx2* or *avx512* on x86.
 
 _XDG_RUNTIME_DIR_
