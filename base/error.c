@@ -65,7 +65,7 @@ int error_hint(struct error *error, const char *format, ...)
     vsnprintf(hint, sizeof hint, format, arguments);
     va_end(arguments);
     strcpy(error->hint, hint);
-    return error->result;
+    return error_as(error, -error->result ?: EIO);
 }
 
 int error_prefix(struct error *error, const char *format, ...)
@@ -75,7 +75,7 @@ int error_prefix(struct error *error, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(prefix, sizeof prefix, format, arguments);
     va_end(arguments);
-    return error_set(error, -error->result, "%s: %s" HINT "%s", prefix, error->message,
+    return error_set(error, -error->result ?: EIO, "%s: %s" HINT "%s", prefix, error->message,
                      error->hint);
 }
 

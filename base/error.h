@@ -17,7 +17,7 @@
  * prints them escapes it. The structure also crosses sockets, to and from the processes of an
  * earlier release, so its layout is fixed. */
 struct error {
-    int result; /* the negative errno; 0 if nothing has failed */
+    int result; /* the negative errno, of the last failure even if it was overcome */
     char message[1024];
     char hint[1024];
 };
@@ -26,8 +26,8 @@ _Static_assert(sizeof(struct error) == 2052, "the layout is fixed");
 /* In a format, ends the message and begins the hint, which names the next step. */
 #define HINT "\n"
 
-/* All of these return error->result, so that they can end a function. Their arguments may point
- * into error. */
+/* All of these return error->result, so that they can end a function, and never 0. Their arguments
+ * may point into error. */
 
 int error_set(struct error *error, int errnum, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -105,8 +105,13 @@ static void take_request(struct supervisor *supervisor, int *caller)
     char request = 0;
     recv(fd, &request, 1, 0);
     if (request == CONTROL_REFRESH) {
+        const struct record *record = &supervisor->record;
         loop_describe(supervisor);
-        auto_free char *text = record_to_text(&supervisor->record);
+        /* What has been shown to go wrong must still show if we are killed. */
+        uint64_t mishaps = record->failed_checks + record->restarts;
+        if (mishaps != supervisor->saved_mishaps && record_save(record, &(struct error){ 0 }) == 0)
+            supervisor->saved_mishaps = mishaps;
+        auto_free char *text = record_to_text(record);
         send(fd, text, text ? strlen(text) : 0, MSG_NOSIGNAL);
     } else if (request == CONTROL_CLOSE || request == CONTROL_FORCE) {
         loop_wish(supervisor, request == CONTROL_FORCE ? WISH_FORCE : WISH_CLOSE);
@@ -118,12 +123,20 @@ static void take_request(struct supervisor *supervisor, int *caller)
     }
 }
 
-/* A caller that stays silent gives way to later ones. */
-static void take_call(struct supervisor *supervisor)
+/* Take a new call, if there is one, and every request that has come. Callers have their places in
+ * turn, so one that stays silent is dropped in the end. Returns whether there was a call. */
+static bool hear_callers(struct supervisor *supervisor)
 {
-    int *caller = &supervisor->callers[supervisor->call_count++ % LOOP_MAX_CALLERS];
-    fd_close(caller);
-    *caller = accept4(supervisor->control_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    int fd = accept4(supervisor->control_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd >= 0) {
+        int *caller = &supervisor->callers[supervisor->call_count++ % LOOP_MAX_CALLERS];
+        fd_close(caller);
+        *caller = fd;
+    }
+    for (size_t i = 0; i < LOOP_MAX_CALLERS; i++)
+        if (supervisor->callers[i] >= 0 && waiter_wait(NULL, supervisor->callers[i], 0) > 0)
+            take_request(supervisor, &supervisor->callers[i]);
+    return fd >= 0;
 }
 
 /* One round of the loop. Returns whether fd, which may be -1, is readable. The route is not tended
@@ -156,20 +169,14 @@ static bool step(struct supervisor *supervisor, int fd, int timeout_ms, bool ten
     while (read(supervisor->signal_fd, &received, sizeof received) > 0)
         if (received.ssi_signo != SIGCHLD)
             loop_wish(supervisor, WISH_STOP);
-    struct error error;
+    struct error error = { 0 };
     if (disk_is_gone(&link->disk))
         break_off(supervisor, HEALTH_ABANDONED, "its disk was removed");
     else if (tending && route->tend(link, &error) < 0)
         break_off(supervisor, error.result == -ENOTRECOVERABLE ? HEALTH_ABANDONED : HEALTH_BROKEN,
                   error.message);
     watch_for_stall(supervisor);
-
-    /* Tending may have run further rounds, so look again. */
-    for (size_t i = 0; i < LOOP_MAX_CALLERS; i++)
-        if (supervisor->callers[i] >= 0 && waiter_wait(NULL, supervisor->callers[i], 0) > 0)
-            take_request(supervisor, &supervisor->callers[i]);
-    if (events[CONTROL].revents)
-        take_call(supervisor);
+    hear_callers(supervisor);
     return events[AWAITED].revents;
 }
 
@@ -234,6 +241,10 @@ static void *run_job(void *context)
     struct job *job = context;
     /* A job, and what it starts, is a user of the volume and no part of its way to the disk. */
     prctl(PR_SET_IO_FLUSHER, 0, 0, 0, 0);
+    sigset_t child; /* libmount's helpers inherit the mask */
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    pthread_sigmask(SIG_UNBLOCK, &child, NULL);
     job->result = job->run(job->context, job->error);
     eventfd_write(job->done_fd, 1);
     return NULL;
@@ -257,6 +268,9 @@ int loop_run_job(struct supervisor *supervisor, int (*run)(void *context, struct
 
 void loop_answer(struct supervisor *supervisor, const struct error *outcome, bool final)
 {
+    /* Whoever has asked by now must not take silence for success. */
+    for (int calls = 0; final && calls < LOOP_MAX_CLOSERS && hear_callers(supervisor); calls++)
+        continue;
     while (supervisor->closer_count > 0) {
         int fd = supervisor->closers[--supervisor->closer_count];
         send(fd, outcome, sizeof *outcome, MSG_NOSIGNAL);

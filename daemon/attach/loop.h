@@ -41,6 +41,7 @@ struct supervisor {
     /* The rest is the loop's own. */
     uint64_t progress;
     double progress_ms; /* when that last changed, or nothing was waiting */
+    uint64_t saved_mishaps;
     sigset_t old_mask;
     int signal_fd;
     int control_fd;

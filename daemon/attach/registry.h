@@ -12,7 +12,7 @@ struct registry {
     size_t count;
 };
 
-/* Release the registry whatever the result. */
+/* Clear the registry whatever the result. */
 int registry_read(struct registry *registry, struct error *error);
 void registry_clear(struct registry *registry);
 

@@ -286,7 +286,7 @@ static void detach(struct supervisor *supervisor, struct error *outcome)
     if (supervisor->route->release)
         supervisor->route->release(link);
 
-    struct error error;
+    struct error error = { 0 };
     int lost = 0;
     if (link->server) {
         keep_first(outcome, stop_server(supervisor, &error), &error);
@@ -305,7 +305,7 @@ static void supervise(struct supervisor *supervisor, const struct image *image,
 {
     enum supervision supervision = supervisor->request->supervision;
     struct record *record = &supervisor->record;
-    struct error error;
+    struct error error = { 0 };
     keep_first(outcome, attach(supervisor, image, &error), &error);
     bool attached = outcome->result == 0;
     if (attached)
@@ -316,6 +316,8 @@ static void supervise(struct supervisor *supervisor, const struct image *image,
     if (attached)
         keep_first(outcome, serve(supervisor, &error), &error);
 
+    /* A volume that breaks in the background keeps its record and its dead mount until `close`. One
+     * that never served has the wish to stop, from above. */
     bool broken = supervisor->health != HEALTH_GOOD;
     bool stays = broken && supervision == SUPERVISE_BACKGROUND && supervisor->wish < WISH_STOP;
     if (broken && !stays)

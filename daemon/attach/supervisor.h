@@ -20,7 +20,7 @@ struct attach_request {
     struct mounting mounting;
     enum supervision supervision;
     /* Called once the device is usable and mounted, on a thread of its own, so it may use the
-     * device. A negative result undoes everything and becomes supervisor_run's. */
+     * device. A negative result undoes everything and becomes supervisor_run's. Never null. */
     int (*ready)(void *context, const struct record *record, struct error *error);
     void *context;
 };

@@ -21,7 +21,7 @@ struct footprint {
     pid_t supervisor; /* 0 if it has none */
 };
 
-/* Release the footprint whatever the result. Never touches the volume, which may be dead. */
+/* Clear the footprint whatever the result. Never touches the volume, which may be dead. */
 int footprint_read(struct footprint *footprint, const struct record *record, struct error *error);
 void footprint_clear(struct footprint *footprint);
 

@@ -267,13 +267,15 @@ static int mount_with_fuse2fs(const struct mount_task *task, struct helper *fuse
         "fuse2fs", record->device, record->mount_point, "-f", "-o", options, NULL
     };
     result = mounts_start_fuse(fuse2fs, argv, record->mount_point, -1, NULL, error);
-    /* fuse2fs tells of damage only in its advice; and unlike the kernel, it mounts without looking
-     * at the root directory. */
+    if (result < 0) /* it tells of damage only in its advice */
+        return strstr(helper_output(fuse2fs).text, "e2fsck") ? blame_filesystem(task, NULL, error)
+                                                             : result;
+    /* Unlike the kernel, fuse2fs mounts without looking at the root directory. */
     struct stat root;
-    if (result < 0 ? strstr(helper_output(fuse2fs).text, "e2fsck") != NULL
-                   : stat(record->mount_point, &root) < 0)
-        return blame_filesystem(task, NULL, error);
-    return result;
+    if (stat(record->mount_point, &root) == 0)
+        return 0;
+    error_system(error, errno, "cannot read its root directory");
+    return blame_filesystem(task, NULL, error);
 }
 
 int mount_filesystem(const struct record *record, const struct mounting *mounting, bool removable,

@@ -62,10 +62,10 @@ static void sockets_clear(struct sockets *sockets)
 
 static int sockets_add(struct sockets *sockets, const struct link *link, struct error *error)
 {
-    auto_release(nbd_close) struct nbd_handle *handle = server_connect(link->server);
-    if (!handle)
-        return error_set(error, ECONNREFUSED, "nbdkit does not answer on %s",
-                         record_path(link->record, RECORD_SOCKET).text);
+    auto_release(nbd_close) struct nbd_handle *handle = NULL;
+    int result = server_connect(link->server, &handle, error);
+    if (result < 0)
+        return result;
 
     sockets->size_bytes = nbd_get_size(handle);
     sockets->flags = NBD_FLAG_HAS_FLAGS | (nbd_is_read_only(handle) > 0 ? NBD_FLAG_READ_ONLY : 0) |
@@ -319,9 +319,10 @@ static int restart(struct link *link, struct error *error)
     if (device->fruitless_restarts > MAX_FRUITLESS_RESTARTS)
         return error_set(error, EIO, "nbdkit keeps dying");
 
-    if (server_restart(link->server, error) < 0)
-        return error_set(error, ENOTRECOVERABLE, "nbdkit died and was not restarted: %s",
-                         error->message);
+    if (server_restart(link->server, error) < 0) {
+        error_prefix(error, "nbdkit died and was not restarted");
+        return error_as(error, ENOTRECOVERABLE);
+    }
     record->restarts++;
     /* If this server is dead already, the next round replaces it. */
     int result = reconnect(link, error);

@@ -18,7 +18,7 @@ struct link {
 };
 
 struct route {
-    const char *name;
+    const char *name; /* at most 15 bytes, for the record */
     const char *description;
     bool makes_block_device; /* or else a file, which fuse2fs mounts */
     bool passes_discards;
@@ -33,7 +33,8 @@ struct route {
     /* Called after every event, the death of the server or the bridge among them. A failure ends
      * the volume; after -ENOTRECOVERABLE, nothing may touch its disk again. */
     int (*tend)(struct link *link, struct error *error);
-    /* Let go of the block device, flushing nothing. Any process may do so, from the record. */
+    /* Let go of the block device, flushing nothing. Any process may do so, from the record. Null
+     * for a route that makes none. */
     void (*detach)(const struct record *record);
     /* Free link->own, which may be null. May be null itself. */
     void (*release)(struct link *link);

@@ -91,16 +91,19 @@ static int hand_over(struct server *server, struct error *error)
 
 /* We keep the socket listening, so a dead nbdkit would leave the client waiting. Structured replies
  * stay off, because the kernel's driver knows none. */
-struct nbd_handle *server_connect(const struct server *server)
+int server_connect(const struct server *server, struct nbd_handle **connected, struct error *error)
 {
     auto_release(nbd_close) struct nbd_handle *nbd = nbd_create();
-    if (!nbd || nbd_set_request_structured_replies(nbd, false) < 0 ||
-        nbd_aio_connect_unix(nbd, server->socket_path) < 0)
-        return NULL;
-    while (nbd_aio_is_connecting(nbd) && !server_has_died(server) &&
-           waiter_wait(server->waiter, nbd_aio_get_fd(nbd), STEP_MS) >= 0 && nbd_poll(nbd, 0) >= 0)
-        continue;
-    return nbd_aio_is_ready(nbd) ? TAKE(nbd) : NULL;
+    bool works = nbd && nbd_set_request_structured_replies(nbd, false) == 0 &&
+                 nbd_aio_connect_unix(nbd, server->socket_path) == 0;
+    while (works && nbd_aio_is_connecting(nbd) && !server_has_died(server) &&
+           waiter_wait(server->waiter, nbd_aio_get_fd(nbd), STEP_MS) >= 0)
+        works = nbd_poll(nbd, 0) >= 0;
+    if (!works || !nbd_aio_is_ready(nbd))
+        return error_set(error, ECONNREFUSED, "nbdkit does not answer on %s: %s",
+                         server->socket_path, works ? "it has died" : nbd_get_error());
+    *connected = TAKE(nbd);
+    return 0;
 }
 
 /* Beside the command in a build tree, or where it was installed, even if that tree has moved. */
@@ -176,11 +179,10 @@ static int launch(struct server *server, struct error *error)
     close(ends[1]);
     if (result < 0 || (result = hand_over(server, error)) < 0)
         return result;
-    auto_release(nbd_close) struct nbd_handle *nbd = server_connect(server);
-    if (!nbd)
-        return error_set(error, ECHILD, "nbdkit does not answer on %s", server->socket_path);
-    nbd_shutdown(nbd, 0);
-    return 0;
+    auto_release(nbd_close) struct nbd_handle *nbd = NULL;
+    if ((result = server_connect(server, &nbd, error)) == 0)
+        nbd_shutdown(nbd, 0);
+    return result;
 }
 
 /* Settle what the plugin can really do here, so that status tells the truth. */

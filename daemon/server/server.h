@@ -45,15 +45,15 @@ int server_start(struct server **started, const struct server_request *request,
 int server_death_fd(const struct server *server);
 bool server_has_died(const struct server *server);
 
-/* A new connection, past its handshake; NULL if nbdkit has died or does not answer. */
-struct nbd_handle *server_connect(const struct server *server);
+/* A new connection, past its handshake; -ECONNREFUSED if nbdkit has died or does not answer. */
+int server_connect(const struct server *server, struct nbd_handle **connected, struct error *error);
 DEFINE_RELEASE(struct nbd_handle *, nbd_close);
 
 /* Kill it if it lives; and, after its death, wait until it has exited. */
 void server_kill(const struct server *server);
 void server_await_exit(const struct server *server);
 
-/* After that: start nbdkit again, on the same socket and the same open descriptor of the disk.
+/* After its exit: start nbdkit again, on the same socket and the same open descriptor of the disk.
  * Refuses if any acknowledged write may have been lost, or if the disk is gone. */
 int server_restart(struct server *server, struct error *error);
 

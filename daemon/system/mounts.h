@@ -1,4 +1,4 @@
-/* The caller's mounts, whoever made them. Nothing here asks a filesystem, which may be dead. */
+/* The caller's mounts, whoever made them.  */
 #pragma once
 
 #include "base/cleanup.h"

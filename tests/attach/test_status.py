@@ -9,7 +9,16 @@ import socket
 import struct
 
 import pytest
-from attach.driving import children, eventually, has_ended, mounts_under, status, stopped, stored
+from attach.driving import (
+    children,
+    eventually,
+    has_ended,
+    mounts_under,
+    sleeper,
+    status,
+    stopped,
+    stored,
+)
 from stack.helpers import background, nbdkit, sparse
 from support import MIB, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
 
@@ -82,7 +91,7 @@ def call(place, name):
     return caller
 
 
-def test_the_answer_carries_the_counters_and_leaves_the_record(place, blank, name):
+def test_status_takes_the_answer_and_not_the_file(place, blank, name):
     nbdcrypt("open", *blank.arguments)
     file = place / "run" / name / "record.json"
     file.write_text(saved := json.dumps(json.loads(file.read_text()) | {"server_pid": 1}))
@@ -93,13 +102,49 @@ def test_the_answer_carries_the_counters_and_leaves_the_record(place, blank, nam
 def test_silent_callers_hold_nobody_up(place, blank, name):
     """And the answer to close has the layout that every release reads."""
     nbdcrypt("open", *blank.arguments)
+    supervisor = status(name)["pid"]
     with contextlib.ExitStack() as stack:
         callers = [stack.enter_context(call(place, name)) for _ in range(30)]
         assert status(name)["state"] == "open"
         callers[-1].send(b"c")
         assert struct.unpack("i1024s1024s", callers[-1].recv(4096)) == (0, bytes(1024), bytes(1024))
         assert callers[-1].recv(1) == b""
+    eventually(lambda: has_ended(supervisor))
     nbdcrypt("status", name, status=4)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root for loop devices")
+def test_a_close_that_comes_with_the_failure_hears_of_it(place, blank, name):
+    device = run(tool("losetup"), "--find", "--show", blank.path).out.strip()
+    try:
+        nbdcrypt("open", device, name, "--key-file", blank.key_file)
+        with stopped(status(name)["pid"]):
+            os.truncate(blank.path, 0)
+            run(tool("losetup"), "--set-capacity", device)
+            callers = [call(place, name) for _ in range(3)]
+            for caller in callers:
+                caller.send(b"c")
+        for caller in callers:
+            with caller:
+                assert b"its disk was removed" in caller.recv(4096)
+        nbdcrypt("close", "--force", name)
+    finally:
+        run(tool("losetup"), "--detach", device)
+
+
+def test_damage_that_was_shown_outlives_the_supervisor(place, name):
+    disk = Volume.format(place / f"{name}.img", "--authenticated", "--filesystem", "ext4")
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse", "--readonly")
+    with disk.path.open("r+b") as file:
+        file.seek(-MIB, os.SEEK_END)
+        file.write(bytes(MIB))
+    run("dd", f"if={status(name)['device']}", "of=/dev/null", "bs=1M", status=1)
+    shown = status(name)
+    with sleeper(cwd=place / "mnt"):
+        os.kill(shown["pid"], signal.SIGKILL)
+        eventually(lambda: status(name)["state"] == "failed")
+        assert status(name)["failed_checks"] == shown["failed_checks"] > 0
+    nbdcrypt("close", "--force", name)
 
 
 def test_a_relative_address_closes_what_it_opened(place, blank):
