@@ -20,7 +20,6 @@ static int refuse_open(const char *path, bool writable, int errnum, struct error
                               writable && errnum != ENOENT ? " for writing" : "");
     if (errnum == ENOENT)
         return error_hint(error, "check the path; nbdcrypt format makes a new volume");
-
     if (errnum == EACCES || errnum == EPERM)
         return error_hint(error, "use sudo, or change its permissions");
     return result;

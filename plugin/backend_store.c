@@ -53,10 +53,10 @@ static int call(struct call_store *store, enum store_action action, void *buffer
     traffic->ended_calls++;
     if (action == STORE_WRITE)
         traffic->written_kib += round_up(bytes, KIB) / KIB;
-    else if (action == STORE_FLUSH && result == 0)
-        traffic->flushed_kib = written_kib;
-    else if (action == STORE_FLUSH) /* only here is it known that a durable write failed so */
+    else if (action == STORE_FLUSH && result < 0) /* perhaps that of a durable write */
         carryover->flush_error = -result;
+    else if (action == STORE_FLUSH && !carryover->flush_error)
+        traffic->flushed_kib = written_kib;
     return result;
 }
 

@@ -128,9 +128,9 @@ int place_resize(struct place *place, uint64_t bytes, bool durably, struct error
         place->shorter_bytes = (int64_t)place->bytes;
     if (ftruncate(place->fd, (off_t)bytes) < 0 || (durably && fsync(place->fd) < 0))
         return error_system(error, errno,
-                            "cannot make %s %s long" HINT
+                            "cannot make the file %s long" HINT
                             "its filesystem may limit files, as FAT does to 4 GiB",
-                            place->name, size_text(bytes).text);
+                            size_text(bytes).text);
     return place_measure(place, error);
 }
 

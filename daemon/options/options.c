@@ -156,8 +156,8 @@ const struct option_row *option_named(const char *name)
 bool option_is_for(const struct option_row *row, const char *verb)
 {
     size_t length = strlen(verb);
-    for (const char *next = row->verbs; *next; next = strchr(next, ',') + 1)
-        if (strncmp(next, verb, length) == 0 && next[length] == ',')
+    for (const char *next = row->verbs; *next; next += strcspn(next, ","), next += !!*next)
+        if (strcspn(next, ",") == length && strncmp(next, verb, length) == 0)
             return true;
     return false;
 }

@@ -31,7 +31,7 @@ struct option_row {
     const char *value_name; /* for help; null for a switch */
     enum value_kind kind;
     size_t member;     /* its offset in struct options */
-    const char *verbs; /* those that take it, each with a comma after it */
+    const char *verbs; /* those that take it, separated by commas */
     const char *help;
     char letter; /* cryptsetup's, or mount's */
     const char *alias;

@@ -109,10 +109,9 @@ static int apply(struct settings *settings, struct error *error)
         const struct config_entry *entry = &settings->config.entries[i];
         if (entry->value && option_set(options, option_named(entry->name), entry->value, error) < 0)
             return settings_blame(settings, entry->name, error);
-        /* An address needs the network, unless a later key says otherwise. */
-        if (i == 0 && options->image.name)
-            options->network = address_is(options->image.name);
     }
+    if (options->image.name && !options->given[option_named("network") - option_rows])
+        options->network = address_is(options->image.name);
     const char *culprit = check_whole(options, error);
     return culprit ? settings_blame(settings, culprit, error) : 0;
 }
@@ -177,8 +176,12 @@ static char *name_lastingly(const struct image *image)
 /* Links stay as they are: the user may mean to point one elsewhere. To free. */
 static char *make_absolute(const char *path)
 {
-    char *canonical = path[0] != '/' && strstr(path, "..") ? realpath(path, NULL) : NULL;
-    return canonical ?: path_absolute(path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
+    if (path[0] == '/' || strcmp(path, "-") == 0) /* which the file refuses */
+        return strdup(path);
+    char *canonical = strstr(path, "..") ? realpath(path, NULL) : NULL;
+    return canonical
+               ?: path_absolute(path +
+                                (strncmp(path, "./", 2) == 0 ? 1 + strspn(path + 1, "/") : 0));
 }
 
 int settings_compose(const struct image *image, const struct options *options, char **text,
@@ -193,9 +196,10 @@ int settings_compose(const struct image *image, const struct options *options, c
         name ? option_set(&wanted, option_named("image"), name, error) : error_no_memory(error);
     if (result == 0 && options->attach.mounting.point && owner.uid != geteuid())
         result = option_set(&wanted, option_named("owner"), owner_text, error);
-    if (result == 0 && (mounts_is_networked(image->data.path, NULL) ||
-                        mounts_is_networked(options->key.file, NULL) ||
-                        mounts_is_networked(options->image.header, NULL)))
+    /* 9p is mostly a virtual machine's way to its host, which needs no network. */
+    if (result == 0 && (mounts_is_networked(image->data.path, "9p") ||
+                        mounts_is_networked(options->key.file, "9p") ||
+                        mounts_is_networked(options->image.header, "9p")))
         result = option_set(&wanted, option_named("network"), "yes", error);
 
     auto_clear(config_clear) struct config config = { 0 };

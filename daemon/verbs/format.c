@@ -91,8 +91,10 @@ static int plan_start(struct format_plan *plan, const struct options *options, s
     if (area_bytes < 0)
         return (int)area_bytes;
     plan->area_bytes = area_bytes;
-    if (cipher_spec_check_key(&plan->cipher, plan->key_bytes, error) < 0)
-        return error_set(error, EINVAL, "%s" HINT "leave out --key-size", error->message);
+    if (cipher_spec_check_key(&plan->cipher, plan->key_bytes, error) < 0) {
+        error_as(error, EINVAL);
+        return error_hint(error, "leave out --key-size");
+    }
     return luks_format_check(&plan->request, error);
 }
 
@@ -235,9 +237,10 @@ static void shorten(void *context)
 
 static int lengthen(struct place *place, uint64_t bytes, struct error *error)
 {
-    return place_is_resizable(place) && place->bytes < bytes
-               ? place_resize(place, bytes, false, error)
-               : 0;
+    if (place_is_resizable(place) && place->bytes < bytes &&
+        place_resize(place, bytes, false, error) < 0)
+        return error_prefix(error, "cannot format %s", place->name);
+    return 0;
 }
 
 /* Old signatures outside the new header would make the disk look like two things at once. */
@@ -346,6 +349,7 @@ static int make_filesystem(struct format_task *task, struct error *error)
                      ?: image_adopt(task->image, &task->spec, task->key, error);
     }
     if (result == 0) {
+        secret_free(TAKE(task->key));
         image_unlock_header(task->image);
         result = interrupt_check(error)
                      ?: mkfs_run(task->image, options->filesystem, options->label, error);

@@ -3,7 +3,7 @@
 #include "base/cleanup.h"
 #include "tests/fuzz/fuzz.h"
 
-/* A key of each kind. */
+/* A key of each kind that the file has. */
 static const struct config blank = {
     {
         { .name = "image", .kind = VALUE_IMAGE },
@@ -18,9 +18,10 @@ static const struct config blank = {
         { .name = "auto", .kind = VALUE_SWITCH },
         { .name = "readonly", .kind = VALUE_SWITCH },
         { .name = "allow-discards", .kind = VALUE_SWITCH },
+        { .name = "offset", .kind = VALUE_SECTORS },
         { .name = "type", .kind = VALUE_WORD },
     },
-    .count = 13,
+    .count = 14,
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t bytes)

@@ -33,6 +33,16 @@ def test_enable_writes_what_it_was_told_and_disable_undoes_it(site, volume):
     assert "is not enabled" in site.nbdcrypt("disable", site.name, status=4).err
 
 
+@pytest.mark.parametrize("start", ["", "./", ".//", ".///", "volumes/../"])
+def test_a_relative_path_stays_below_the_working_directory(site, volume, start):
+    (site.tmp / "volumes").mkdir(exist_ok=True)
+    (site.tmp / "mnt").mkdir()
+    paths = ("--mount", f"{start}mnt", "--key-file", f"{start}{volume.key_file.name}")
+    site.nbdcrypt("enable", volume.path, site.name, *paths, cwd=site.tmp)
+    written = site.check().settings
+    assert (written["mount"], written["key-file"]) == (f"{site.tmp}/mnt", str(volume.key_file))
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root is run by sudo")
 def test_the_user_behind_sudo_is_kept_as_the_owner(site, volume):
     site.environment |= {"SUDO_UID": "1234", "SUDO_GID": "567"}
@@ -62,6 +72,7 @@ def test_a_plain_volume_keeps_its_parameters(site):
         (["--key-command", "exit 7"], 4, "failed with status 7"),
         (["--key-file", "-"], 1, "standard input"),
         (["--key-file", "disk.key", "--key-command", "true"], 1, "only one of"),
+        (["--mount", "-"], 1, "not an absolute path"),
         (["--options", "ro"], 1, "needs --mount"),
         (["--mount", "/mnt\nkey-command = id"], 1, "on one line"),
         (["--key-credential", "a b"], 1, "name of a credential"),

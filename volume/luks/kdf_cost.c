@@ -61,21 +61,22 @@ int kdf_request_check(const struct kdf_request *request, struct error *error)
     if (!kdf_is_argon2(&kdf) && !kdf_is_pbkdf2(&kdf))
         return error_set(error, EINVAL, "the PBKDF must be argon2id, argon2i or pbkdf2, not '%s'",
                          request->type);
-    if (hash_check(kdf.hash, error) < 0)
-        return error_set(error, EINVAL, "%s" HINT "the usual choices are sha256 and sha512",
-                         error->message);
+    if (hash_check(kdf.hash, error) < 0) {
+        error_as(error, EINVAL);
+        return error_hint(error, "the usual choices are sha256 and sha512");
+    }
     if (kdf_is_pbkdf2(&kdf) && (request->memory_kib || request->lanes))
         return error_set(error, EINVAL, "memory and lanes are not for pbkdf2");
     if (request->time_ms && request->iterations)
-        return error_set(error, EINVAL, "give a time or a count of iterations, not both");
+        return error_set(error, EINVAL, "give an iteration time or forced iterations, not both");
     int result;
-    if ((result = check_range("the memory in KiB", kdf.memory_kib, MIN_MEMORY_KIB, MAX_MEMORY_KIB,
-                              error)) ||
-        (result = check_range("the lanes", kdf.lanes, 1, MAX_LANES, error)) ||
-        (result = check_range("the time in ms", request->time_ms, 1, MAX_TIME_MS, error)))
+    if ((result = check_range("the PBKDF's memory in KiB", kdf.memory_kib, MIN_MEMORY_KIB,
+                              MAX_MEMORY_KIB, error)) ||
+        (result = check_range("the PBKDF's parallel lanes", kdf.lanes, 1, MAX_LANES, error)) ||
+        (result = check_range("the iteration time in ms", request->time_ms, 1, MAX_TIME_MS, error)))
         return result;
-    return check_range("the iterations", kdf.iterations, min_iterations(&kdf), max_iterations(&kdf),
-                       error);
+    return check_range("the PBKDF's forced iterations", kdf.iterations, min_iterations(&kdf),
+                       max_iterations(&kdf), error);
 }
 
 /* Counts CPU time, so that a busy machine does not end up with a weak keyslot. */
