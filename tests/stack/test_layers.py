@@ -28,7 +28,7 @@ def folder_of(name):
 
 
 def includes(name):
-    return re.findall(r'^#include "(\w+/.*)"', SOURCES[name], re.M)
+    return re.findall(r'^#include "(.*)"', SOURCES[name], re.M)
 
 
 def may_include(folder):
@@ -41,7 +41,8 @@ def may_include(folder):
 def test_every_folder_has_its_row():
     found = {name.rpartition("/")[0] + "/" for name in SOURCES}
     assert found - {"volume/luks/", "volume/auth/"} == {*FOLDERS, *LAYERS}
-    assert {"base/", "plugin/", "daemon/verbs/"} < found
+    tops = {f"{path.parent.name}/" for path in ROOT.glob("*/*.c")}
+    assert "base/" in tops and tops <= {*FOLDERS}
 
 
 def test_includes_follow_the_tables():
@@ -58,7 +59,7 @@ def test_no_circle_of_includes():
 def test_no_circle_of_calls():
     homes, needs = {}, {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        if entry["output"].startswith(tuple(FOLDERS)):
+        if entry["output"].startswith((*FOLDERS, "nbdcrypt.p/")):
             name = str((BUILD / entry["file"]).resolve().relative_to(ROOT))
             for symbol, kind in re.findall(
                 r"^(\S+) (\w)", run("nm", "-gP", BUILD / entry["output"]).out, re.M
@@ -70,6 +71,7 @@ def test_no_circle_of_calls():
     # A SIMD kernel is compiled for several widths, and calls its narrower self.
     calls = {name: {homes[s] for s in used if s in homes} - {name} for name, used in needs.items()}
     assert "volume/luks/copies.c" in calls["volume/luks/luks.c"]
+    assert "daemon/attach/loop.c" in calls["daemon/attach/supervisor.c"]
     graphlib.TopologicalSorter(calls).prepare()
 
 
@@ -80,7 +82,7 @@ def test_a_name_means_one_structure():
     assert names["record"] == 1 and [name for name in names if names[name] > 1] == []
 
 
-def test_the_modules_name_no_flag_of_the_command():
+def test_the_shared_code_names_no_flag_of_the_command():
     """The filter has none. A whole command line is good advice for its users, too."""
     for name, text in SOURCES.items():
         if name.startswith(("volume/", "io/")):
