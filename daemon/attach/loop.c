@@ -107,9 +107,9 @@ static void take_request(struct supervisor *supervisor, int *caller)
     if (request == CONTROL_REFRESH) {
         const struct record *record = &supervisor->record;
         loop_describe(supervisor);
-        /* What has been shown to go wrong must still show if we are killed. */
+        /* Failed checks and restarts that were shown must still show if we are killed. */
         uint64_t mishaps = record->failed_checks + record->restarts;
-        if (mishaps != supervisor->saved_mishaps && record_save(record, &(struct error){ 0 }) == 0)
+        if (mishaps > supervisor->saved_mishaps && record_save(record, &(struct error){ 0 }) == 0)
             supervisor->saved_mishaps = mishaps;
         auto_free char *text = record_to_text(record);
         send(fd, text, text ? strlen(text) : 0, MSG_NOSIGNAL);
@@ -204,7 +204,7 @@ int loop_start(struct supervisor *supervisor, struct error *error)
         supervisor->callers[i] = -1;
     sigset_t signals;
     process_stop_signals(&signals);
-    sigaddset(&signals, SIGCHLD); /* only to wake the loop */
+    sigaddset(&signals, SIGCHLD); /* only to wake the loop; during a job it may take a tick */
     pthread_sigmask(SIG_BLOCK, &signals, &supervisor->old_mask);
     if ((supervisor->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
         return error_system(error, errno, "cannot wait for events");
@@ -268,6 +268,8 @@ int loop_run_job(struct supervisor *supervisor, int (*run)(void *context, struct
 
 void loop_answer(struct supervisor *supervisor, const struct error *outcome, bool final)
 {
+    if (final) /* the directory may be another volume's by now */
+        supervisor->saved_mishaps = UINT64_MAX;
     /* Whoever has asked by now must not take silence for success. */
     for (int calls = 0; final && calls < LOOP_MAX_CLOSERS && hear_callers(supervisor); calls++)
         continue;

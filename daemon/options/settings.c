@@ -176,7 +176,7 @@ static char *name_lastingly(const struct image *image)
 /* Links stay as they are: the user may mean to point one elsewhere. To free. */
 static char *make_absolute(const char *path)
 {
-    if (path[0] == '/' || strcmp(path, "-") == 0) /* which the file refuses */
+    if (path[0] == '/' || strcmp(path, "-") == 0) /* the file then refuses "-" */
         return strdup(path);
     char *canonical = strstr(path, "..") ? realpath(path, NULL) : NULL;
     return canonical

@@ -1,4 +1,4 @@
-/* The caller's mounts, whoever made them.  */
+/* The caller's mounts, whoever made them. */
 #pragma once
 
 #include "base/cleanup.h"

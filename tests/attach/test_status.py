@@ -19,7 +19,7 @@ from attach.driving import (
     stopped,
     stored,
 )
-from stack.helpers import background, nbdkit, sparse
+from stack.helpers import background, loop_device, nbdkit, sparse
 from support import MIB, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
 
 
@@ -113,10 +113,8 @@ def test_silent_callers_hold_nobody_up(place, blank, name):
     nbdcrypt("status", name, status=4)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root for loop devices")
 def test_a_close_that_comes_with_the_failure_hears_of_it(place, blank, name):
-    device = run(tool("losetup"), "--find", "--show", blank.path).out.strip()
-    try:
+    with loop_device(blank.path) as device:
         nbdcrypt("open", device, name, "--key-file", blank.key_file)
         with stopped(status(name)["pid"]):
             os.truncate(blank.path, 0)
@@ -128,8 +126,6 @@ def test_a_close_that_comes_with_the_failure_hears_of_it(place, blank, name):
             with caller:
                 assert b"its disk was removed" in caller.recv(4096)
         nbdcrypt("close", "--force", name)
-    finally:
-        run(tool("losetup"), "--detach", device)
 
 
 def test_damage_that_was_shown_outlives_the_supervisor(place, name):
