@@ -117,6 +117,11 @@ void place_clear(struct place *place)
     free(place->name);
 }
 
+uint64_t place_size(const struct place *place)
+{
+    return (uint64_t)MAX(store_size(place->store), 0);
+}
+
 bool place_is_resizable(const struct place *place)
 {
     return place->kind == PLACE_FILE && !place->partition;
@@ -124,8 +129,9 @@ bool place_is_resizable(const struct place *place)
 
 int place_resize(struct place *place, uint64_t bytes, bool durably, struct error *error)
 {
-    if (bytes > place->bytes)
-        place->shorter_bytes = (int64_t)place->bytes;
+    int64_t old_bytes = store_size(place->store);
+    if ((int64_t)bytes > old_bytes)
+        place->shorter_bytes = old_bytes;
     if (ftruncate(place->fd, (off_t)bytes) < 0 || (durably && fsync(place->fd) < 0))
         return error_system(error, errno,
                             "cannot make the file %s long" HINT

@@ -43,10 +43,13 @@ int place_open(struct place *place, const char *name, const char *path, uint32_t
                unsigned flags, struct error *error);
 void place_clear(struct place *place);
 
+/* Its size now, or 0 if that cannot be told. */
+uint64_t place_size(const struct place *place);
+
 /* Whether it is a whole file, whose length is ours to choose. */
 bool place_is_resizable(const struct place *place);
 
-/* Replace the stores, which never write past the end that they first saw. */
+/* Replace the stores, which refuse to write once a file is shorter than they first saw it. */
 int place_measure(struct place *place, struct error *error);
 
 /* Give it that length, and measure it. */

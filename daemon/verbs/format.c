@@ -235,12 +235,14 @@ static void shorten(void *context)
     place_shorten(image->header, false);
 }
 
+/* Its size may have changed while the user was asked. */
 static int lengthen(struct place *place, uint64_t bytes, struct error *error)
 {
-    if (place_is_resizable(place) && place->bytes < bytes &&
-        place_resize(place, bytes, false, error) < 0)
-        return error_prefix(error, "cannot format %s", place->name);
-    return 0;
+    int64_t now_bytes = store_size(place->store);
+    if (!place_is_resizable(place) || now_bytes < 0 || (uint64_t)now_bytes >= bytes)
+        return place_measure(place, error);
+    int result = place_resize(place, bytes, false, error);
+    return result < 0 ? error_prefix(error, "cannot format %s", place->name) : 0;
 }
 
 /* Old signatures outside the new header would make the disk look like two things at once. */
@@ -255,7 +257,7 @@ static int clear_remains(struct format_task *task, struct error *error)
             result = store_write(image->data.store, zeroes,
                                  MIN(task->contents.signatures[i].bytes, sizeof zeroes),
                                  task->contents.signatures[i].offset);
-    if (result == 0 && image->data.bytes > task->plan.store_bytes &&
+    if (result == 0 && place_size(&image->data) > task->plan.store_bytes &&
         place_resize(&image->data, task->plan.store_bytes, false, error) < 0)
         return error->result;
     if (result < 0 || (result = store_flush(image->data.store)) < 0)

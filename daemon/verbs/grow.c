@@ -45,7 +45,10 @@ static int plan(struct growth *growth, const struct image *image, const struct o
                 struct error *error)
 {
     const struct volume_spec *spec = &image->spec;
-    growth->room_bytes = image->data.bytes - spec->offset_bytes;
+    int64_t store_bytes = store_size(image->data.store);
+    if (store_bytes < 0)
+        return error_system(error, (int)store_bytes, "cannot find the size");
+    growth->room_bytes = store_bytes - spec->offset_bytes;
     growth->area_bytes = round_down(growth->room_bytes, spec->sector_bytes);
     uint64_t most_bytes = volume_spec_usable_bytes(spec, growth->area_bytes);
     growth->new_bytes =

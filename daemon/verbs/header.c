@@ -196,7 +196,7 @@ static int confirm_restore(struct image *image, struct luks_image saved, bool fo
  */
 static uint64_t measure_room(const struct image *image, const struct volume_spec *spec)
 {
-    uint64_t bytes = (uint64_t)MAX(store_size(image->data.store), 0);
+    uint64_t bytes = place_size(&image->data);
     bool is_elsewhere = !image->is_detached && spec->offset_bytes == 0;
     return is_elsewhere || bytes < spec->offset_bytes ? 0 : bytes - spec->offset_bytes;
 }

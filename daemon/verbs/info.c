@@ -181,7 +181,7 @@ static void explain_damage(const struct image *image)
 /* cryptsetup measures the device, of which a loop device shows whole units of 512 bytes. */
 static const char *find_obstacle(const struct image *image, const struct volume_spec *spec)
 {
-    uint64_t bytes = round_down((uint64_t)MAX(store_size(image->data.store), 0), 512);
+    uint64_t bytes = round_down(place_size(&image->data), 512);
     if (bytes <= spec->offset_bytes)
         return NULL; /* a backup, which says nothing about its disk */
     uint64_t room = bytes - spec->offset_bytes;

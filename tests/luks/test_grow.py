@@ -1,10 +1,11 @@
 import os
+from threading import Thread
 
 import pytest
 from luks import header
 from luks.oracle import DATA_BYTES, fingerprint, info, luks_format, noise, opens, refused
 from stack.mishaps import interrupted, meddled, small_filesystem
-from support import GIB, KIB, MIB, NBDCRYPT, Volume, nbdcrypt, run, tool
+from support import GIB, KIB, MIB, NBDCRYPT, QUICK_KDF, Volume, nbdcrypt, run, tool
 
 KINDS = pytest.mark.parametrize("kind", [(), ("--authenticated",)], ids=["wide", "authenticated"])
 
@@ -30,6 +31,33 @@ def test_size_lengthens_the_file(kind, tmp):
     assert "to 3 MiB" in nbdcrypt("grow", *volume.arguments, "--size", 3 * MIB - 100).out
     assert not info(volume.path)["fixed_size"]
     check(volume, 3 * MIB)
+
+
+def resized_at_the_prompt(volume, size, *words):
+    """Run a verb, and give the file that size while the key is awaited."""
+    fifo = volume.path.with_suffix(".fifo")
+    os.mkfifo(fifo)
+
+    def answer():
+        with fifo.open("wb") as key:
+            os.truncate(volume.path, size)
+            key.write(volume.key_file.read_bytes())
+
+    Thread(target=answer, daemon=True).start()
+    return nbdcrypt(*words, volume.path, "--key-file", fifo)
+
+
+def test_room_that_comes_while_the_key_is_awaited_is_taken(tmp):
+    volume = filled(tmp / "disk.img", "--authenticated")
+    assert "Grew" in resized_at_the_prompt(volume, volume.path.stat().st_size + 2 * MIB, "grow").out
+    assert len(volume.read()) > 2 * MIB
+
+
+@pytest.mark.parametrize("size", [MIB, 20 * MIB, 60 * MIB])
+def test_format_goes_by_the_size_after_the_prompt(tmp, size):
+    volume = Volume.format(tmp / "disk.img", size=24 * MIB)
+    resized_at_the_prompt(volume, size, "format", "--force", "--size", MIB, *QUICK_KDF)
+    assert volume.path.stat().st_size == 17 * MIB and len(volume.read()) == MIB
 
 
 @KINDS
