@@ -1,5 +1,6 @@
 #include "plugin/supervised.h"
 
+#include "base/text.h"
 #include "volume/handover.h"
 
 #include <pthread.h>
@@ -70,7 +71,7 @@ void supervised_reply(struct volume *volume, int result, const struct error *err
         reply.error.result = result;
     } else {
         reply.size_bytes = volume_size_bytes(volume);
-        snprintf(reply.simd_kernel, sizeof reply.simd_kernel, "%s", volume_simd_kernel(volume));
+        TEXT_COPY(reply.simd_kernel, volume_simd_kernel(volume));
         if (pthread_create(&thread, NULL, await_stop, volume) != 0)
             error_no_memory(&reply.error);
     }

@@ -1,6 +1,7 @@
 #include "volume/cipher_spec.h"
 
 #include "base/size.h"
+#include "base/text.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -96,10 +97,8 @@ int cipher_spec_parse(struct cipher_spec *spec, const char *text, struct error *
         return 0;
 
     char names[512] = "";
-    for (size_t i = 0; cipher_spec_name_at(i); i++) {
-        size_t used = strlen(names);
-        snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", cipher_spec_name_at(i));
-    }
+    for (size_t i = 0; cipher_spec_name_at(i); i++)
+        text_append(names, sizeof names, "%s%s", i ? ", " : "", cipher_spec_name_at(i));
     return error_set(error, ENOTSUP,
                      "the cipher '%.128s' is not supported" HINT "the ciphers are %s", text, names);
 }

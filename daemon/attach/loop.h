@@ -40,8 +40,8 @@ struct supervisor {
 
     /* The rest is the loop's own. */
     uint64_t progress;
-    double progress_ms; /* when that last changed, or nothing was waiting */
-    uint64_t saved_mishaps;
+    double progress_ms;     /* when that last changed, or nothing was waiting */
+    uint64_t saved_mishaps; /* UINT64_MAX once the record must not be saved again */
     sigset_t old_mask;
     int signal_fd;
     int control_fd;

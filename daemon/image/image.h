@@ -66,7 +66,7 @@ int image_open(struct image **opened, const struct image_request *request, enum 
 void image_free(struct image *image);
 DEFINE_RELEASE(struct image *, image_free);
 
-/* Read the LUKS header, or read it again. The second fails quietly, without advice. */
+/* Read the LUKS header, or read it again. The second adds no name or advice to a failure. */
 int image_read_header(struct image *image, struct error *error);
 int image_try_header(struct image *image, struct error *error);
 

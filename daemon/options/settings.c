@@ -179,9 +179,9 @@ static char *make_absolute(const char *path)
     if (path[0] == '/' || strcmp(path, "-") == 0) /* the file then refuses "-" */
         return strdup(path);
     char *canonical = strstr(path, "..") ? realpath(path, NULL) : NULL;
-    return canonical
-               ?: path_absolute(path +
-                                (strncmp(path, "./", 2) == 0 ? 1 + strspn(path + 1, "/") : 0));
+    if (strncmp(path, "./", 2) == 0)
+        path += 1 + strspn(path + 1, "/");
+    return canonical ?: path_absolute(path);
 }
 
 int settings_compose(const struct image *image, const struct options *options, char **text,

@@ -2,6 +2,7 @@
 
 #include "base/proc.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "config/config.h"
 #include "daemon/image/address.h"
 #include "daemon/image/probe.h"
@@ -111,7 +112,7 @@ static void write_service(struct unit_directory *units, const struct settings *s
     if (options->attach.mounting.point) {
         /* The mount point's own unit appears once it is mounted, and must stop first. */
         char parent[CONFIG_MAX_LINE_BYTES + 1];
-        snprintf(parent, sizeof parent, "%s", options->attach.mounting.point);
+        TEXT_COPY(parent, options->attach.mounting.point);
         depend_on_path(file, dirname(parent), "Wants");
         fprintf(file, "Before=%s\n", unit_of_path(options->attach.mounting.point, "mount").text);
     }

@@ -25,10 +25,10 @@ bool mounts_has_point(const char *path)
 /* Not by statfs, which on 9p tells the server's kind of filesystem. */
 bool mounts_is_networked(const char *path, const char *except)
 {
-    auto_release(mnt_unref_table) struct libmnt_table *table = mounts_read();
     struct file_id id = path ? file_id_of_path(path) : (struct file_id){ 0 };
+    auto_release(mnt_unref_table) struct libmnt_table *table = id.inode ? mounts_read() : NULL;
     struct libmnt_fs *mount =
-        table && id.inode ? mnt_table_find_devno(table, id.device, MNT_ITER_BACKWARD) : NULL;
+        table ? mnt_table_find_devno(table, id.device, MNT_ITER_BACKWARD) : NULL;
     return mount && (mnt_fs_is_netfs(mount) || mnt_fs_match_fstype(mount, "ceph")) &&
            !(except && mnt_fs_match_fstype(mount, except));
 }

@@ -176,12 +176,13 @@ static int create_image(struct format_task *task, struct secret **passphrase, st
                          "%s does not exist, so it has no partition %u" HINT
                          "check the path, or leave out --partition",
                          image, options->image.partition);
-    if (!options->size_bytes)
+    if (!options->size_bytes) {
+        auto_free char *words = image_words(image, 0, options->image.header);
         return error_set(error, EINVAL,
                          "%s does not exist, and no size was given" HINT
-                         "to create it: nbdcrypt format %s%s%s --size 1G",
-                         image, shell_word(image).text, options->image.header ? " --header " : "",
-                         options->image.header ? shell_word(options->image.header).text : "");
+                         "to create it: nbdcrypt format %s --size 1G",
+                         image, words ?: "IMAGE");
+    }
     if (options->image.header && is_same_place(options->image.header, image))
         return error_set(error, EINVAL, "the image and --header must be different files");
     return key_read_new(options->key.file, image, passphrase, error)

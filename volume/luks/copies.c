@@ -1,6 +1,7 @@
 /* From "LUKS2 On-Disk Format Specification": the binary header, and metadata recovery. */
 #include "volume/luks/copies.h"
 
+#include "base/text.h"
 #include "volume/luks/hash.h"
 #include "volume/luks/json_fields.h"
 #include "volume/luks/key_area.h"
@@ -212,7 +213,7 @@ struct luks *luks2_new(const char *label)
         .copy_bytes = htobe64(luks->copy_bytes),
         .checksum_hash = "sha256",
     };
-    snprintf(binary->label, sizeof binary->label, "%s", label ? label : "");
+    TEXT_COPY(binary->label, label ? label : "");
     new_uuid(binary->uuid);
     return luks;
 }

@@ -1,6 +1,7 @@
 /* Typed, bounded access to untrusted JSON. */
 #pragma once
 
+#include "base/text.h"
 #include "volume/luks/header.h"
 
 #define JSON_MAX_DEPTH 32
@@ -37,8 +38,7 @@ uint32_t fields_set(const struct fields *fields, const char *name, uint32_t allo
 
 /* Borrowed from the JSON. */
 const char *fields_text(const struct fields *fields, const char *name);
-#define fields_copy(fields, name, array)                                                           \
-    snprintf(array, sizeof(array), "%s", fields_text(fields, name))
+#define fields_copy(fields, name, array) TEXT_COPY(array, fields_text(fields, name))
 
 /* Member index of an array of strings; NULL past its end, or without the array. */
 const char *fields_text_at(const struct fields *fields, const char *name, size_t index);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "volume/luks/hash.h"
 
 #include <sodium.h>
@@ -27,8 +28,8 @@
 static struct kdf from_request(const struct kdf_request *request)
 {
     struct kdf kdf = { .iterations = request->iterations, .salt_bytes = SALT_BYTES };
-    snprintf(kdf.type, sizeof kdf.type, "%s", request->type ? request->type : "argon2id");
-    snprintf(kdf.hash, sizeof kdf.hash, "%s", request->hash ? request->hash : "sha256");
+    TEXT_COPY(kdf.type, request->type ? request->type : "argon2id");
+    TEXT_COPY(kdf.hash, request->hash ? request->hash : "sha256");
     if (kdf_is_argon2(&kdf)) {
         kdf.memory_kib = request->memory_kib ? request->memory_kib : DEFAULT_MEMORY_KIB;
         kdf.lanes = request->lanes ? request->lanes : MAX_LANES;

@@ -2,6 +2,7 @@
  * keeps. The stripes pass through one sector of locked memory, and never exist all at once. */
 #include "volume/luks/keyslot.h"
 
+#include "base/text.h"
 #include "volume/luks/hash.h"
 #include "volume/luks/key_area.h"
 #include "volume/sector_cipher.h"
@@ -187,7 +188,7 @@ int digest_new(struct luks_digest *digest, const char *hash_name, const struct s
                  .salt_bytes = DIGEST_SALT_BYTES },
         .value_bytes = EVP_MD_get_size(hash),
     };
-    snprintf(digest->kdf.hash, sizeof digest->kdf.hash, "%s", hash_name);
+    TEXT_COPY(digest->kdf.hash, hash_name);
     randombytes_buf(digest->kdf.salt, DIGEST_SALT_BYTES);
     struct secret value = { .data = digest->value, .bytes = digest->value_bytes };
     return kdf_derive(&digest->kdf, key, &value, error);
