@@ -26,11 +26,12 @@ if not get_option('crypto_only')
     subdir('io')
     subdir('volume')
     subdir('plugin')
+    subdir('bridge')
     subdir('config')
     subdir('daemon')
     command = executable('nbdcrypt', daemon_sources, c_args: daemon_args,
                          dependencies: daemon_deps, install: true)
-    alias_target('product', command, modules)
+    alias_target('product', command, modules, bridge)
     subdir('systemd')
     subdir('docs/man')
 endif

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #define TEXT_BYTES 8192
@@ -102,4 +104,11 @@ struct memory_room memory_room(void)
     bound_by_rlimit(&room, RLIMIT_AS, "VmSize", "the memory limit (ulimit -v)");
     bound_by_rlimit(&room, RLIMIT_DATA, "VmData", "the memory limit (ulimit -d)");
     return room;
+}
+
+void memory_lock_if_flusher(void)
+{
+    const struct rlimit unlimited = { RLIM_INFINITY, RLIM_INFINITY };
+    if (prctl(PR_GET_IO_FLUSHER, 0, 0, 0, 0) == 1 && setrlimit(RLIMIT_MEMLOCK, &unlimited) == 0)
+        mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT);
 }

@@ -1,4 +1,4 @@
-/* How much memory this process can take without swapping or being killed. */
+/* This process when memory is short: how much it can take, and keeping what it has. */
 #pragma once
 
 #include <stdint.h>
@@ -10,3 +10,7 @@ struct memory_room {
 
 /* The least of the machine's available memory, its control groups' room and its resource limits. */
 struct memory_room memory_room(void);
+
+/* A process that the kernel writes dirty pages through must not wait for memory to do so. The
+ * command marks such a one as an I/O flusher; memory locks do not survive its exec. */
+void memory_lock_if_flusher(void);

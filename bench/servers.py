@@ -107,3 +107,12 @@ def fio(server: Server, *options: str) -> float:
     text = run(*command, "--output-format=json", *options)
     (job,) = json.loads(text[text.index("{") :])["jobs"]
     return float(job["read"]["bw_bytes"] + job["write"]["bw_bytes"])
+
+
+def row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    row(*cells)
+    print("|---" * len(cells) + "|")

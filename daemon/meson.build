@@ -10,8 +10,8 @@ daemon_sources = files(
     'route/device.c', 'route/disk.c', 'route/fuse.c', 'route/kernel.c', 'route/route.c',
     'server/listener.c', 'server/server.c',
     'service/generator.c', 'service/scope.c', 'service/sleep.c', 'service/systemd.c',
-    'system/interrupt.c', 'system/mounts.c', 'system/new_file.c', 'system/process.c',
-    'system/report.c', 'system/terminal.c',
+    'system/interrupt.c', 'system/mounts.c', 'system/new_file.c', 'system/parts.c',
+    'system/process.c', 'system/report.c', 'system/terminal.c',
     'verbs/benchmark.c', 'verbs/close.c', 'verbs/enable.c', 'verbs/export.c', 'verbs/format.c',
     'verbs/grow.c', 'verbs/header.c', 'verbs/import.c', 'verbs/import_check.c', 'verbs/info.c',
     'verbs/key.c', 'verbs/mkfs.c', 'verbs/open.c', 'verbs/serve.c', 'verbs/service.c',
@@ -20,14 +20,14 @@ daemon_deps = [config_dep, io_dep, volume_dep, dependency('blkid'), dependency('
                dependency('libnl-genl-3.0'), dependency('libsystemd'), dependency('mount')]
 
 unit_dir = get_option('prefix') / 'lib/systemd/system'
-module_path = get_option('prefix') / module_dir
-modules_from_bin = run_command(
+library_path = get_option('prefix') / get_option('libdir')
+libraries_from_bin = run_command(
     'realpath', '--canonicalize-missing', '--no-symlinks',
-    '--relative-to=' + get_option('prefix') / get_option('bindir'), module_path, check: true)
+    '--relative-to=' + get_option('prefix') / get_option('bindir'), library_path, check: true)
 daemon_args = hardening + [
     '-DUNIT_DIRECTORY="@0@"'.format(unit_dir),
-    '-DMODULES="@0@"'.format(module_path),
-    '-DMODULES_FROM_BIN="@0@"'.format(modules_from_bin.stdout().strip())]
+    '-DLIBRARIES="@0@"'.format(library_path),
+    '-DLIBRARIES_FROM_BIN="@0@"'.format(libraries_from_bin.stdout().strip())]
 
 install_data('completion.bash', rename: 'nbdcrypt',
              install_dir: get_option('datadir') / 'bash-completion/completions')

@@ -128,11 +128,9 @@ static bool is_networked(void)
 static void *crypt_open(nbdkit_next_open *next, nbdkit_context *context, int readonly,
                         const char *export_name, int is_tls)
 {
-    (void)next, (void)context, (void)export_name;
+    (void)next, (void)context;
     struct error error;
     int result = 0;
-    if (supervised)
-        supervised_widen_sockets();
     pthread_mutex_lock(&mutex);
     if (!is_tls && is_networked())
         result = error_set(&error, EPERM, "plaintext is not served over TCP; use -U or --tls");
@@ -145,12 +143,15 @@ static void *crypt_open(nbdkit_next_open *next, nbdkit_context *context, int rea
     else
         connection_count++;
     pthread_mutex_unlock(&mutex);
+    if (supervised && result == 0)
+        supervised_connect(export_name);
     return result < 0 ? NULL : volume;
 }
 
 static void crypt_close(void *handle)
 {
     (void)handle;
+    supervised_disconnect();
     pthread_mutex_lock(&mutex);
     connection_count--;
     pthread_mutex_unlock(&mutex);

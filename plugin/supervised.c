@@ -1,5 +1,6 @@
 #include "plugin/supervised.h"
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "volume/handover.h"
 
@@ -7,26 +8,15 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #define SEND_BUFFER_BYTES (1024 * 1024)
 #define MAX_CLIENT_FD 128
 
-/* A server that the kernel writes dirty pages through must not wait for memory to do so. The
- * command marks such a server as an I/O flusher; memory locks do not survive its exec. */
-static void lock_memory_if_flusher(void)
-{
-    const struct rlimit unlimited = { RLIM_INFINITY, RLIM_INFINITY };
-    if (prctl(PR_GET_IO_FLUSHER, 0, 0, 0, 0) == 1 && setrlimit(RLIMIT_MEMLOCK, &unlimited) == 0)
-        mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT);
-}
-
 int supervised_receive(struct volume_spec *spec, struct secret **key, struct carryover **carryover,
                        struct error *error)
 {
-    lock_memory_if_flusher();
+    memory_lock_if_flusher();
     auto_release(secret_free) struct secret *message = secret_new(sizeof(struct handover_request));
     if (!message)
         return error_no_memory(error);
@@ -83,7 +73,7 @@ void supervised_reply(struct volume *volume, int result, const struct error *err
 /* The default buffer holds one reply of 128 KiB, so workers would wait for the client instead of
  * decrypting. Unix sockets do not inherit the size, and nbdkit does not tell which is the
  * client's; on any other descriptor the call fails or does no harm. */
-void supervised_widen_sockets(void)
+static void widen_sockets(void)
 {
     for (int fd = HANDOVER_FD_COUNT; fd < MAX_CLIENT_FD; fd++) {
         int domain;
@@ -91,4 +81,20 @@ void supervised_widen_sockets(void)
             domain == AF_UNIX)
             setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
     }
+}
+
+/* When the bridge loses a connection, it repeats its requests on another. If we are still at work
+ * on the first copies, they must not land on top of later writes. */
+static pthread_mutex_t bridge_turn = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+
+void supervised_connect(const char *export_name)
+{
+    widen_sockets();
+    if (strcmp(export_name, HANDOVER_BRIDGE_EXPORT) == 0)
+        pthread_mutex_lock(&bridge_turn);
+}
+
+void supervised_disconnect(void)
+{
+    pthread_mutex_unlock(&bridge_turn); /* does nothing unless this thread holds it */
 }

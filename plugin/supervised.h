@@ -10,5 +10,6 @@ int supervised_receive(struct volume_spec *spec, struct secret **key, struct car
  * for the order to stop. */
 void supervised_reply(struct volume *volume, int result, const struct error *error);
 
-/* After a client has connected: give its socket room for a queue of large replies. */
-void supervised_widen_sockets(void);
+/* On a connection's own thread, once it has been let in, and once its last request has ended. */
+void supervised_connect(const char *export_name);
+void supervised_disconnect(void);

@@ -16,6 +16,9 @@ enum {
     HANDOVER_FD_COUNT,
 };
 
+/* The export that the FUSE bridge asks for. It is the volume, like any other. */
+#define HANDOVER_BRIDGE_EXPORT "nbdcrypt-bridge"
+
 struct handover_request {
     char version[16]; /* the two come from one build, unless an upgrade fell between them */
     struct volume_spec spec;

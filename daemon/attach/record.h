@@ -73,7 +73,8 @@ void record_identify(struct record *record);
 #define RECORD_CONTROL "control"
 #define RECORD_SOCKET "nbd"
 #define RECORD_FUSE "fuse"
-#define RECORD_FUSE_FILE RECORD_FUSE "/volume"
+#define RECORD_FUSE_NAME "volume"
+#define RECORD_FUSE_FILE RECORD_FUSE "/" RECORD_FUSE_NAME
 #define RECORD_SCRATCH_MOUNT "mount"
 
 /* Use as record_path(record, RECORD_FILE).text, within one expression, or keep the struct. */

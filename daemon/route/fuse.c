@@ -1,13 +1,14 @@
-/* The two routes through nbdfuse's file: as it is, for fuse2fs, or under a loop device.
+/* The two routes through the bridge's file: as it is, for fuse2fs, or under a loop device.
  *
- * Neither passes discards: nbdfuse turns hole punching into trim, but a hole must read as zeroes,
- * and a discard leaves noise. Both stop at the first failed write: fuse2fs would go on, and then
- * destroy files that it had not changed. */
+ * Neither passes discards: a hole in a file must read as zeroes, and a discard leaves noise. Both
+ * stop at the first failed write: fuse2fs would go on, and then destroy files that it had not
+ * changed. */
 #include "base/text.h"
 #include "daemon/route/device.h"
 #include "daemon/route/route.h"
 #include "daemon/server/server.h"
 #include "daemon/system/mounts.h"
+#include "daemon/system/parts.h"
 #include "daemon/system/process.h"
 
 #include <fcntl.h>
@@ -17,15 +18,9 @@
 
 #define LOOP_TRIES 16 /* others may take the free device first */
 
-static int need_nbdfuse(struct error *error)
-{
-    return device_need_node("/dev/fuse", "fuse", error)
-               ?: process_require("nbdfuse", "libnbd-bin", error);
-}
-
 static int check_fuse(bool mounting, struct error *error)
 {
-    int result = need_nbdfuse(error);
+    int result = device_need_node("/dev/fuse", "fuse", error);
     if (result == 0 && !process_is_privileged())
         result = process_require("fusermount3", "fuse3", error);
     if (result == 0 && mounting)
@@ -33,35 +28,40 @@ static int check_fuse(bool mounting, struct error *error)
     return result;
 }
 
-static int start_nbdfuse(struct link *link, struct error *error)
+static int start_bridge(struct link *link, struct error *error)
 {
     struct record *record = link->record;
     struct record_path directory = record_path(record, RECORD_FUSE);
-    struct record_path file = record_path(record, RECORD_FUSE_FILE);
     struct record_path socket = record_path(record, RECORD_SOCKET);
+    auto_free char *program = NULL;
+    int result = part_find(PART_BRIDGE, &program, error);
+    if (result < 0)
+        return result;
     if (mkdir(directory.text, 0700) < 0)
         return error_system(error, errno, "cannot make %s", directory.text);
-    record->connections = 2;
-    const char *argv[] = { "nbdfuse", "-C2", file.text, "--unix", socket.text, NULL };
+    record->connections = 1;
+    const char *argv[] = { program, socket.text, directory.text, RECORD_FUSE_NAME, NULL };
     return mounts_start_fuse(&link->bridge, argv, directory.text, server_death_fd(link->server),
                              link->waiter, error);
 }
 
 static int attach_fuse(struct link *link, struct error *error)
 {
-    int result = start_nbdfuse(link, error);
+    int result = start_bridge(link, error);
     if (result == 0)
         TEXT_COPY(link->record->device, record_path(link->record, RECORD_FUSE_FILE).text);
     return result;
 }
 
+/* The bridge waits at the socket for a new server, and repeats its requests by itself. */
 static int tend(struct link *link, struct error *error)
 {
-    if (server_has_died(link->server))
-        return error_set(error, ECHILD, "nbdkit died, which only the kernel route survives");
-    return helper_wait(&link->bridge, 0, error) == -ETIMEDOUT
-               ? 0
-               : error_set(error, ECHILD, "nbdfuse died");
+    if (helper_wait(&link->bridge, 0, error) != -ETIMEDOUT)
+        return error_as(error, ECHILD);
+    if (!server_has_died(link->server))
+        return 0;
+    server_await_exit(link->server);
+    return waiter_wait(link->waiter, -1, 0) < 0 ? 0 : route_restart_server(link, error);
 }
 
 const struct route route_fuse = {
@@ -79,7 +79,7 @@ static int check_loop(bool mounting, struct error *error)
     int result = device_need_root(error);
     if (result == 0)
         result = device_need_node("/dev/loop-control", "loop", error);
-    return result < 0 ? result : need_nbdfuse(error);
+    return result < 0 ? result : device_need_node("/dev/fuse", "fuse", error);
 }
 
 static int configure_loop(const struct record *record, int file_fd)
@@ -100,7 +100,7 @@ static int attach_loop(struct link *link, struct error *error)
 {
     struct record *record = link->record;
     struct record_path file = record_path(record, RECORD_FUSE_FILE);
-    int result = start_nbdfuse(link, error);
+    int result = start_bridge(link, error);
     if (result < 0)
         return result;
     auto_close int file_fd = open(file.text, (record->readonly ? O_RDONLY : O_RDWR) | O_CLOEXEC);
@@ -134,7 +134,7 @@ static void detach_loop(const struct record *record)
 
 const struct route route_loop = {
     .name = "loop",
-    .description = "nbdfuse and a loop device",
+    .description = "FUSE and a loop device",
     .makes_block_device = true,
     .needs_fail_stop = true,
     .check = check_loop,

@@ -15,7 +15,6 @@
 #include "daemon/route/device.h"
 #include "daemon/route/route.h"
 #include "daemon/server/server.h"
-#include "daemon/system/report.h"
 
 #include <fcntl.h>
 #include <libnbd.h>
@@ -319,17 +318,9 @@ static int restart(struct link *link, struct error *error)
     if (device->fruitless_restarts > MAX_FRUITLESS_RESTARTS)
         return error_set(error, EIO, "nbdkit keeps dying");
 
-    if (server_restart(link->server, error) < 0) {
-        error_prefix(error, "nbdkit died and was not restarted");
-        return error_as(error, ENOTRECOVERABLE);
-    }
-    record->restarts++;
+    int result = route_restart_server(link, error) ?: reconnect(link, error);
     /* If this server is dead already, the next round replaces it. */
-    int result = reconnect(link, error);
-    if (result < 0)
-        return result == -ECONNREFUSED && server_has_died(link->server) ? 0 : result;
-    report_warning("%s: nbdkit died or lost a connection, and was restarted", record->name);
-    return 0;
+    return result == -ECONNREFUSED && server_has_died(link->server) ? 0 : result;
 }
 
 static int tend(struct link *link, struct error *error)

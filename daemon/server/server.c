@@ -7,6 +7,7 @@
 #include "daemon/image/address.h"
 #include "daemon/image/remote_store.h"
 #include "daemon/server/listener.h"
+#include "daemon/system/parts.h"
 #include "daemon/system/process.h"
 #include "daemon/system/report.h"
 #include "io/file_store.h"
@@ -15,7 +16,6 @@
 #include "volume/volume.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 #include <libnbd.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -106,28 +106,11 @@ int server_connect(const struct server *server, struct nbd_handle **connected, s
     return 0;
 }
 
-/* Beside the command in a build tree, or where it was installed, even if that tree has moved. */
-static int find_module(const char *kind, const char *name, char **found, struct error *error)
-{
-    auto_free char *self = realpath("/proc/self/exe", NULL);
-    const char *home = self ? dirname(self) : ".";
-    auto_free char *built = text_format("%s/plugin/%s", home, name);
-    auto_free char *moved = text_format("%s/" MODULES_FROM_BIN "/%s/%s", home, kind, name);
-    auto_free char *installed = text_format(MODULES "/%s/%s", kind, name);
-    if (!built || !moved || !installed)
-        return error_no_memory(error);
-    if ((*found = realpath(built, NULL) ?: realpath(moved, NULL) ?: realpath(installed, NULL)))
-        return 0;
-    return error_set(error, ENOENT,
-                     "cannot find %s in " MODULES "/%s" HINT "install nbdcrypt again", name, kind);
-}
-
 static int start_nbdkit(struct server *server, int their_socket, struct error *error)
 {
     auto_free char *filter = NULL, *plugin = NULL;
-    int result = find_module("filters", "nbdkit-crypt-filter.so", &filter, error);
-    if (result < 0 ||
-        (result = find_module("plugins", "nbdkit-uring-plugin.so", &plugin, error)) < 0)
+    int result = part_find(PART_FILTER, &filter, error) ?: part_find(PART_PLUGIN, &plugin, error);
+    if (result < 0)
         return result;
 
     char disk[32], engine[32];

@@ -219,7 +219,8 @@ int process_peek(pid_t pid, int state)
 
 int helper_start(struct helper *helper, struct process_request request, struct error *error)
 {
-    *helper = (struct helper){ .program = request.argv[0] };
+    *helper = HELPER_NONE;
+    TEXT_COPY(helper->program, basename(request.argv[0]));
     /* Unlike a pipe this never blocks the writer, and the seal bounds it. */
     int fd = helper->output_fd = memfd_create("output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || ftruncate(fd, sizeof(struct helper_output) - 1) < 0 ||

@@ -48,7 +48,7 @@ int process_run(const struct process_request *request, struct error *error);
 
 /* A program that works for us. What it prints is kept, and becomes the message if it fails. */
 struct helper {
-    const char *program;
+    char program[32]; /* its name, without a directory */
     _Atomic pid_t pid; /* 0 if it is not running */
     int output_fd;
 };
