@@ -29,11 +29,25 @@ struct file_id file_id_of_path(const char *path)
     return identify(AT_FDCWD, path, 0);
 }
 
-struct file_id file_id_of_cached_path(const char *path)
+/* An O_PATH descriptor, or -1. */
+static int open_cached(const char *path)
 {
     struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_CACHED };
-    auto_close int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
-    if (fd >= 0)
-        return identify(fd, "", AT_EMPTY_PATH);
-    return errno == EAGAIN ? (struct file_id){ 0 } : file_id_of_path(path);
+    int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+    return fd >= 0 || errno == EAGAIN ? fd : open(path, O_PATH | O_CLOEXEC);
+}
+
+struct file_id file_id_of_cached_path(const char *path)
+{
+    auto_close int fd = open_cached(path);
+    return identify(fd, "", AT_EMPTY_PATH);
+}
+
+uint64_t file_time_of_cached_path(const char *path)
+{
+    auto_close int fd = open_cached(path);
+    struct statx status;
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MTIME, &status) < 0)
+        return 0;
+    return (uint64_t)status.stx_mtime.tv_sec * 1000000000 + status.stx_mtime.tv_nsec;
 }

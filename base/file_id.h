@@ -20,6 +20,9 @@ struct file_id file_id_of_path(const char *path);
 /* For others' paths: gives up rather than wait for the directories. Needs Linux 5.12 for that. */
 struct file_id file_id_of_cached_path(const char *path);
 
+/* In the same way, when the file was last written, in nanoseconds; or 0. */
+uint64_t file_time_of_cached_path(const char *path);
+
 static inline bool file_id_is_disk(struct file_id id)
 {
     return id.device != 0 && id.inode == 0;

@@ -189,6 +189,7 @@ static void pass_on(fuse_req_t request, enum transfer_kind kind, void *data, uin
         .offset = offset,
         .done = answer,
     };
+    file->written |= kind == TRANSFER_WRITE || kind == TRANSFER_ZERO;
     call->overran = kind != TRANSFER_READ && call->transfer.bytes < bytes;
     if (call->overran) {
         file->overrun = true;
@@ -245,7 +246,7 @@ static void on_fsync(fuse_req_t request, fuse_ino_t inode, int data_only,
 
 static void on_close(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *opened)
 {
-    if (is_writer(opened))
+    if (is_writer(opened) && file_of(request)->written)
         on_fsync(request, inode, false, opened);
     else
         fuse_reply_err(request, 0);

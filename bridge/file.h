@@ -28,6 +28,7 @@ struct file {
     fuse_ino_t inode;
     struct timespec changed;
     unsigned open_count;
+    bool written; /* ever */
     int failure;  /* the errno of the first write or flush that failed, or 0 */
     bool overrun; /* someone has written past the end, and the kernel thinks the file longer */
     struct file_call calls[FILE_MAX_CALLS];

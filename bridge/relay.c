@@ -29,6 +29,10 @@ static int connect_once(struct relay *relay, struct error *error)
 int relay_start(struct relay *relay, const char *socket_path, struct error *error)
 {
     *relay = (struct relay){ .socket_path = socket_path };
+    sigset_t tended;
+    sigemptyset(&tended);
+    sigaddset(&tended, HANDOVER_BRIDGE_TENDED);
+    sigprocmask(SIG_BLOCK, &tended, NULL);
     int result = connect_once(relay, error);
     if (result == 0) {
         relay->size_bytes = (uint64_t)nbd_get_size(relay->nbd);
@@ -76,6 +80,9 @@ static bool is_lost(const struct relay *relay)
  * next server knows of any write that failed. */
 static int reconnect(struct relay *relay, struct error *error)
 {
+    sigset_t pending;
+    if (sigpending(&pending) < 0 || !sigismember(&pending, HANDOVER_BRIDGE_TENDED))
+        return error_set(error, ECHILD, "nbdkit has died");
     for (size_t i = 0; i < relay->transfer_count; i++)
         if (++relay->transfers[i]->losses > MAX_LOSSES)
             return error_set(error, EIO, "nbdkit keeps dying");

@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "volume/spec.h"
 
+#include <signal.h>
+
 /* Where nbdkit finds what the command hands it. The first is fixed by socket activation. */
 enum {
     HANDOVER_LISTEN_FD = 3,
@@ -18,6 +20,9 @@ enum {
 
 /* The export that the FUSE bridge asks for. It is the volume, like any other. */
 #define HANDOVER_BRIDGE_EXPORT "nbdcrypt-bridge"
+/* Tells the bridge that nbdkit will be restarted if it dies. Until then the command is itself using
+ * the bridge's file, and the two would wait for each other. */
+#define HANDOVER_BRIDGE_TENDED SIGUSR1
 
 struct handover_request {
     char version[16]; /* the two come from one build, unless an upgrade fell between them */

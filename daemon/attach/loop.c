@@ -7,6 +7,7 @@
 #include "daemon/route/device.h"
 #include "daemon/route/disk.h"
 #include "daemon/server/server.h"
+#include "daemon/system/report.h"
 
 #include <pthread.h>
 #include <sys/eventfd.h>
@@ -224,8 +225,18 @@ void loop_clear(struct supervisor *supervisor, bool unblock)
 
 void loop_wait(struct supervisor *supervisor)
 {
-    while (supervisor->wish == WISH_NONE && supervisor->health == HEALTH_GOOD)
-        step(supervisor, -1, TICK_MS, true);
+    struct record *record = &supervisor->record;
+    while (supervisor->wish == WISH_NONE && supervisor->health == HEALTH_GOOD) {
+        struct error error = { 0 };
+        if (!idle_is_due(&supervisor->idle, record))
+            step(supervisor, -1, TICK_MS, true);
+        else if (loop_run_job(supervisor, idle_write_out, record, &error) == -EIO)
+            TEXT_COPY(record->trouble, error.message);
+        loop_describe(supervisor);
+        if (record->trouble[0] && !supervisor->told_trouble)
+            report_warning("%s has failed: %s", record->name, record->trouble);
+        supervisor->told_trouble = record->trouble[0];
+    }
 }
 
 struct job {

@@ -3,6 +3,7 @@
  * nbdkit and the disk only through the waiter, so that requests are still heard. */
 #pragma once
 
+#include "daemon/attach/idle.h"
 #include "daemon/attach/supervisor.h"
 #include "daemon/route/route.h"
 #include "daemon/system/process.h"
@@ -42,6 +43,8 @@ struct supervisor {
     uint64_t progress;
     double progress_ms;     /* when that last changed, or nothing was waiting */
     uint64_t saved_mishaps; /* UINT64_MAX once the record must not be saved again */
+    struct idle idle;
+    bool told_trouble;
     sigset_t old_mask;
     int signal_fd;
     int control_fd;

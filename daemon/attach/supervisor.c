@@ -13,6 +13,7 @@
 #include "daemon/system/mounts.h"
 #include "daemon/system/process.h"
 #include "daemon/system/report.h"
+#include "volume/handover.h"
 
 #include <string.h>
 #include <sys/prctl.h>
@@ -110,13 +111,14 @@ static int attach(struct supervisor *supervisor, const struct image *image, stru
         .serving = supervisor->request->serving,
         .socket_path = socket.text,
         .no_discards = !route->passes_discards,
-        .fail_stop = route->needs_fail_stop,
+        .for_bridge = route->has_bridge,
         .waiter = link->waiter,
     };
     int result = record_save(record, error) ?: server_start(&link->server, &request, error);
     if (result < 0)
         return result;
     result = route->attach(link, error);
+    helper_signal(&link->bridge, HANDOVER_BRIDGE_TENDED);
     loop_describe(supervisor);
     return result ?: record_save(record, error);
 }

@@ -100,6 +100,7 @@ struct device_activity device_activity_parse(const char *stat_text)
     enum {
         READS = 0,
         WRITES = 4,
+        WRITTEN_SECTORS = 6,
         IN_FLIGHT = 8,
         COLUMNS
     };
@@ -107,7 +108,8 @@ struct device_activity device_activity_parse(const char *stat_text)
     char *next = (char *)stat_text;
     for (size_t i = 0; i < COLUMNS; i++)
         columns[i] = strtoull(next, &next, 10);
-    return (struct device_activity){ columns[READS] + columns[WRITES], columns[IN_FLIGHT] };
+    return (struct device_activity){ columns[READS] + columns[WRITES], columns[IN_FLIGHT],
+                                     columns[WRITTEN_SECTORS] };
 }
 
 struct device_activity device_activity(const struct record *record)

@@ -21,6 +21,7 @@ bool device_is_ours(const struct record *record);
 struct device_activity {
     uint64_t finished;
     uint64_t waiting;
+    uint64_t written_sectors;
 };
 struct device_activity device_activity(const struct record *record);
 

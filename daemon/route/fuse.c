@@ -67,7 +67,7 @@ static int tend(struct link *link, struct error *error)
 const struct route route_fuse = {
     .name = "fuse",
     .description = "FUSE alone",
-    .needs_fail_stop = true,
+    .has_bridge = true,
     .check = check_fuse,
     .attach = attach_fuse,
     .tend = tend,
@@ -136,7 +136,7 @@ const struct route route_loop = {
     .name = "loop",
     .description = "FUSE and a loop device",
     .makes_block_device = true,
-    .needs_fail_stop = true,
+    .has_bridge = true,
     .check = check_loop,
     .attach = attach_loop,
     .tend = tend,

@@ -22,7 +22,7 @@ struct route {
     const char *description;
     bool makes_block_device; /* or else a file, which fuse2fs mounts */
     bool passes_discards;
-    bool needs_fail_stop; /* as in struct volume_spec */
+    bool has_bridge; /* and so stops at the first failed write, and is written out when idle */
 
     /* Whether it works here; if not, say what to install or load. May load a kernel module. */
     int (*check)(bool mounting, struct error *error);

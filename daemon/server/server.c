@@ -7,6 +7,7 @@
 #include "daemon/image/address.h"
 #include "daemon/image/remote_store.h"
 #include "daemon/server/listener.h"
+#include "daemon/system/launcher.h"
 #include "daemon/system/parts.h"
 #include "daemon/system/process.h"
 #include "daemon/system/report.h"
@@ -34,7 +35,8 @@
 struct server {
     const struct image *image;
     struct waiter *waiter;
-    struct volume_spec spec; /* offsets count in the whole store */
+    struct launcher *launcher; /* if it may be restarted beneath the bridge */
+    struct volume_spec spec;   /* offsets count in the whole store */
     struct file_store_settings settings;
     char *socket_path;
     char *uri;
@@ -148,7 +150,8 @@ static int start_nbdkit(struct server *server, int their_socket, struct error *e
         .shielded = true,
         .socket_activated = true,
     };
-    result = process_start(&server->pid, &process, error);
+    result = server->launcher ? launcher_start(server->launcher, &server->pid, &process, error)
+                              : process_start(&server->pid, &process, error);
     return result == -ENOENT ? error_hint(error, "run: sudo apt install nbdkit") : result;
 }
 
@@ -229,13 +232,14 @@ int server_start(struct server **started, const struct server_request *request, 
         .handover_fd = -1,
     };
     server->spec.allow_discards &= !request->no_discards;
-    server->spec.fail_stop = request->fail_stop;
+    server->spec.fail_stop = request->for_bridge;
     int result = volume_spec_resolve(&server->spec, image->data.store, error);
     server->spec.offset_bytes += image->data.offset;
     if (result < 0 || (result = prepare_disk(server, &request->serving, error)) < 0 ||
         (result = share_carryover(server, error)) < 0 ||
         (result = listen_at(server, request->socket_path, error)) < 0 ||
-        (result = launch(server, error)) < 0)
+        (result = launch(server, error)) < 0 ||
+        (request->for_bridge && (result = launcher_new(&server->launcher, error)) < 0))
         return result;
     *started = TAKE(server);
     return 0;
@@ -386,6 +390,7 @@ void server_free(struct server *server)
     if (!server)
         return;
     end_nbdkit(server);
+    launcher_free(server->launcher);
     if (server->listen_fd >= 0)
         unlink(server->socket_path);
     if (server->carryover)

@@ -19,7 +19,7 @@ struct server_request {
     struct serving serving;
     const char *socket_path;
     bool no_discards;      /* whatever the image allows */
-    bool fail_stop;        /* as in struct volume_spec */
+    bool for_bridge;       /* which implies fail_stop, as in struct volume_spec */
     struct waiter *waiter; /* may be null */
 };
 

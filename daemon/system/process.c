@@ -16,7 +16,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#define MAX_FDS 16
 #define MESSAGE_BYTES 600 /* of a helper's output */
 #define LISTEN_PID "LISTEN_PID="
 
@@ -113,10 +112,10 @@ static void close_on_exec_from(int first)
 
 static int arrange_fds(const int *fds, int count)
 {
-    int moved[MAX_FDS];
+    int moved[PROCESS_MAX_FDS];
     for (int i = 0; i < count; i++) {
         int fd = fds[i] >= 0 ? fds[i] : open("/dev/null", O_RDWR | O_CLOEXEC);
-        if ((moved[i] = fcntl(fd, F_DUPFD_CLOEXEC, MAX_FDS)) < 0)
+        if ((moved[i] = fcntl(fd, F_DUPFD_CLOEXEC, PROCESS_MAX_FDS)) < 0)
             return -1;
     }
     for (int i = 0; i < count; i++)
@@ -163,7 +162,8 @@ int process_start(pid_t *pid, const struct process_request *request, struct erro
     int pipe_fds[2];
     if (pipe2(pipe_fds, O_CLOEXEC) < 0)
         return error_system(error, errno, "cannot start %s", name);
-    auto_close int reader = pipe_fds[0], writer = fcntl(pipe_fds[1], F_DUPFD_CLOEXEC, MAX_FDS);
+    auto_close int reader = pipe_fds[0],
+                   writer = fcntl(pipe_fds[1], F_DUPFD_CLOEXEC, PROCESS_MAX_FDS);
     close(pipe_fds[1]);
     pid_t parent = getpid(), child = writer < 0 ? -1 : fork();
     if (child < 0)

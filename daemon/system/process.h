@@ -8,10 +8,12 @@
 #include <stddef.h>
 #include <sys/types.h>
 
+#define PROCESS_MAX_FDS 16
+
 struct process_request {
     const char *const *argv; /* ends in NULL; argv[0] is sought in PATH and the sbin directories */
     /* The child's descriptor i is our fds[i], or /dev/null for -1; it inherits no others. Without
-     * fds it gets our first three. At most 16. */
+     * fds it gets our first three. */
     const int *fds;
     size_t fd_count;
     const char *const *environment; /* "NAME=value" to add, ending in NULL; may be null */
@@ -48,7 +50,7 @@ int process_run(const struct process_request *request, struct error *error);
 
 /* A program that works for us. What it prints is kept, and becomes the message if it fails. */
 struct helper {
-    char program[32]; /* its name, without a directory */
+    char program[32];  /* its name, without a directory */
     _Atomic pid_t pid; /* 0 if it is not running */
     int output_fd;
 };
