@@ -20,6 +20,8 @@ static const struct {
     { "lock", "close" },
     { "unlock", "open" },
     { "resize", "grow" },
+    { "fsck", "check" },
+    { "repair", "check" },
     { "luksClose", "close" },
     { "luksOpen", "open" },
     { "luksFormat", "format" },

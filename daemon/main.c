@@ -17,6 +17,7 @@ static const struct verb_row verbs[] = {
     { &verb_import, "Copy, grow and check its data" },
     { &verb_export, NULL },
     { &verb_grow, NULL },
+    { &verb_check, NULL },
     { &verb_verify, NULL },
     { &verb_info, "Look after its header and keys" },
     { &verb_key_add, NULL },

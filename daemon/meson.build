@@ -12,7 +12,8 @@ daemon_sources = files(
     'service/generator.c', 'service/scope.c', 'service/sleep.c', 'service/systemd.c',
     'system/interrupt.c', 'system/launcher.c', 'system/mounts.c', 'system/new_file.c',
     'system/parts.c', 'system/process.c', 'system/report.c', 'system/terminal.c',
-    'verbs/benchmark.c', 'verbs/close.c', 'verbs/enable.c', 'verbs/export.c', 'verbs/format.c',
+    'verbs/benchmark.c', 'verbs/check.c', 'verbs/close.c', 'verbs/enable.c', 'verbs/export.c',
+    'verbs/ext.c', 'verbs/filesystem.c', 'verbs/format.c', 'verbs/fsck.c',
     'verbs/grow.c', 'verbs/header.c', 'verbs/import.c', 'verbs/import_check.c', 'verbs/info.c',
     'verbs/key.c', 'verbs/mkfs.c', 'verbs/open.c', 'verbs/serve.c', 'verbs/service.c',
     'verbs/status.c', 'verbs/verify.c')

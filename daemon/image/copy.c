@@ -259,3 +259,17 @@ void damage_print(const struct damage *damage, FILE *stream, const char *prefix)
     if (damage->truncated)
         report_to(stream, prefix, "damaged: more ranges after these %d", DAMAGE_MAX_RANGES);
 }
+
+void damage_add_json(const struct damage *damage, struct json_object *report)
+{
+    json_add_number(report, "damaged_bytes", damage->bytes);
+    struct json_object *ranges = json_add_array(report, "damaged");
+    for (size_t i = 0; i < damage->range_count; i++) {
+        struct json_object *range = json_add_object(ranges, NULL);
+        json_add_number(range, "offset", damage->ranges[i].offset);
+        json_add_number(range, "length", damage->ranges[i].bytes);
+    }
+    json_add_switch(report, "truncated", damage->truncated);
+    json_add_switch(report, "journal_unreadable", damage->doubts.journal);
+    json_add_switch(report, "size_unreadable", damage->doubts.size);
+}

@@ -4,6 +4,7 @@
 
 #include "volume/volume.h"
 
+#include <json-c/json.h>
 #include <stdio.h>
 
 /* Write what fd holds to the start of the volume, and finish it. total_bytes is for the progress
@@ -35,3 +36,6 @@ bool damage_found(const struct damage *damage);
 
 /* List the doubts and the ranges, a line each. */
 void damage_print(const struct damage *damage, FILE *stream, const char *prefix);
+
+/* The same, as members of a JSON object. */
+void damage_add_json(const struct damage *damage, struct json_object *report);

@@ -240,7 +240,7 @@ static int check_area(const struct image *image, struct error *error)
                                                          : result;
 }
 
-int image_describe(struct image *image, struct error *error)
+int image_describe_quietly(struct image *image, struct error *error)
 {
     int result = image_request_is_plain(&image->request) ? 0 : image_read_header(image, error);
     if (result < 0)
@@ -250,11 +250,17 @@ int image_describe(struct image *image, struct error *error)
     image->spec.readonly = image->access != IMAGE_WRITE && image->access != IMAGE_RESHAPE;
     if (result < 0 || check_area(image, error) < 0)
         return error_prefix(error, "%s", image->data.name);
-    if (image->luks && luks_damage(image->luks)) {
+    return 0;
+}
+
+int image_describe(struct image *image, struct error *error)
+{
+    int result = image_describe_quietly(image, error);
+    if (result == 0 && image->luks && luks_damage(image->luks)) {
         report_warning("%s: %s", image->header->name, luks_damage(image->luks));
         report_hint("nbdcrypt info %s says how to mend it", image->words);
     }
-    return 0;
+    return result;
 }
 
 int image_adopt(struct image *image, const struct volume_spec *spec, const struct secret *key,

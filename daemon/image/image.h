@@ -76,8 +76,10 @@ void image_unlock_header(struct image *image);
 int image_lock_header(struct image *image, struct luks **before, struct error *error);
 
 /* Read the header, unless in plain mode, and work out the spec. Refuses what cannot be opened, and
- * a writable data area that lies over a header, before anyone is asked for a key. */
+ * a writable data area that lies over a header, before anyone is asked for a key. The second
+ * does not warn of a damaged copy of the header. */
 int image_describe(struct image *image, struct error *error);
+int image_describe_quietly(struct image *image, struct error *error);
 
 /* In place of describing and unlocking, for a volume that the caller has just made. */
 int image_adopt(struct image *image, const struct volume_spec *spec, const struct secret *key,

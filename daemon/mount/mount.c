@@ -109,10 +109,14 @@ static bool is_ext(const struct mount_task *task)
     return strncmp(task->found.type, "ext", 3) == 0;
 }
 
-static int hint_to_open(const struct record *record, const char *next, struct error *error)
+static const char *sudo(void)
 {
-    return error_hint(error, "run: %snbdcrypt open %s; then, on the path that it prints, %s",
-                      geteuid() == 0 ? "sudo " : "", record->words, next);
+    return geteuid() == 0 ? "sudo " : "";
+}
+
+static int hint_to_repair(const struct record *record, const char *first, struct error *error)
+{
+    return error_hint(error, "%s, run: %snbdcrypt check %s --repair", first, sudo(), record->words);
 }
 
 /* The first signature wins: unwritten sectors are noise, and may happen to resemble others. */
@@ -121,8 +125,8 @@ static int inspect(const struct record *record, struct identity *found, struct e
     int result = probe_identify(record->device, found);
     if (result == -EBADMSG)
         return error_set(error, EIO,
-                         "cannot read the filesystem in %s" HINT "run: nbdcrypt verify %s",
-                         record->title, record->words);
+                         "cannot read the filesystem in %s" HINT "run: %snbdcrypt check %s",
+                         record->title, sudo(), record->words);
     if (result < 0)
         return error_system(error, result, "cannot read %s", record->device);
     if (found->is_filesystem)
@@ -130,12 +134,15 @@ static int inspect(const struct record *record, struct identity *found, struct e
     if (found->type[0] || found->is_partitioned) {
         error_set(error, EMEDIUMTYPE, "%s holds %s, which is not a filesystem", record->title,
                   found->type[0] ? found->type : "a partition table");
-        return hint_to_open(record, "run the tools for that", error);
+        return error_hint(error,
+                          "run: %snbdcrypt open %s; then, on the path that it prints, run the "
+                          "tools for that",
+                          sudo(), record->words);
     }
     error_set(error, EMEDIUMTYPE, "%s opens, but holds no filesystem that can be recognised",
               record->title);
-    return hint_to_open(
-        record, "run e2fsck if it had a filesystem, or mkfs.ext4 -b 4096 if it is new", error);
+    return hint_to_repair(
+        record, "if it is new, open it and use mkfs.ext4 -b 4096; if it had a filesystem", error);
 }
 
 /* The header and the key were good, or we would not have come this far. */
@@ -145,11 +152,8 @@ static int blame_filesystem(const struct mount_task *task, const char *options, 
     error_prefix(error, "%s opens, but its %s filesystem %s", record->title, task->found.type,
                  options ? "is damaged or refuses these --options" : "is damaged");
     error_as(error, EUCLEAN);
-    return hint_to_open(record,
-                        is_ext(task) ? "run e2fsck -f; mounting with --readonly may let you "
-                                       "copy the files out first"
-                                     : "run fsck",
-                        error);
+    return hint_to_repair(
+        record, "mounting with --readonly may let you copy the files out first; to mend it", error);
 }
 
 static int blame_sector_size(const struct mount_task *task, struct error *error)

@@ -36,7 +36,7 @@ static int check_sector_size(const char *value, struct error *error)
 
 /* Sets of verbs. */
 #define SERVING "mount,open,serve,enable,"
-#define WITH_DATA SERVING "import,export,verify,"
+#define WITH_DATA SERVING "import,export,check,verify,"
 #define WITH_KEY WITH_DATA "format,grow,key add,key change,key remove,key test,"
 #define WITH_IMAGE WITH_KEY "info,key list,header backup,header restore,"
 #define NEW_KEY "format,key add,key change,"
@@ -65,6 +65,8 @@ const struct option_row option_rows[] = {
       .help = "where to write the plaintext; - is standard output" },
     { "salvage", NULL, VALUE_SWITCH, AT(salvage), "export,",
       .help = "write zeroes for damaged sectors and go on" },
+    { "repair", NULL, VALUE_SWITCH, AT(repair), "check,",
+      .help = "mend the header and the filesystem, after asking" },
     { "mount", "DIRECTORY", VALUE_PATH, AT(attach.mounting.point), "enable,",
       .help = "also mount the filesystem there" },
     { "options", "OPTIONS", VALUE_TEXT, AT(attach.mounting.options), "mount,enable,",
@@ -136,9 +138,9 @@ const struct option_row option_rows[] = {
     { "generate", "DIRECTORY", VALUE_PATH, AT(generate), "service,",
       .help = "for systemd: write the units' dependencies there" },
     { "force", NULL, VALUE_SWITCH, AT(force),
-      "format,close,import,export,key remove,header restore,", .help = "go ahead without asking",
-      .letter = 'q' },
-    { "json", NULL, VALUE_SWITCH, AT(json), "status,info,key list,verify,benchmark,",
+      "format,close,import,export,check,key remove,header restore,",
+      .help = "go ahead without asking", .letter = 'q' },
+    { "json", NULL, VALUE_SWITCH, AT(json), "status,info,key list,check,verify,benchmark,",
       .help = "print JSON" },
     { 0 },
 };

@@ -21,7 +21,7 @@ struct options {
     /* What only the verbs themselves need. */
     uint64_t size_bytes;
     const char *filesystem, *label, *new_key_file, *socket, *run, *from, *to, *generate;
-    bool authenticated, salvage, automatic, network, check, sleep, clear, force, json;
+    bool authenticated, salvage, repair, automatic, network, check, sleep, clear, force, json;
 };
 
 #define OPTIONS_NONE ((struct options){ .key.keyslot = LUKS_ANY_KEYSLOT, .automatic = true })

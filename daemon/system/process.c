@@ -243,9 +243,9 @@ struct helper_output helper_output(const struct helper *helper)
     return output;
 }
 
-int helper_blame(const struct helper *helper, int status, struct error *error)
+int process_blame(const char *program, int status, struct helper_output printed,
+                  struct error *error)
 {
-    struct helper_output printed = helper_output(helper);
     char *output = printed.text;
     size_t length = strlen(output);
     while (length > 0 && strchr(" .\n", output[length - 1]))
@@ -254,11 +254,16 @@ int helper_blame(const struct helper *helper, int status, struct error *error)
         *end = ' ';
 
     if (status > 128)
-        return error_set(error, EIO, "%s was ended by signal %d", helper->program, status - 128);
+        return error_set(error, EIO, "%s was ended by signal %d", program, status - 128);
     if (length == 0)
-        return error_set(error, EIO, "%s ended with status %d", helper->program, status);
-    return error_set(error, EIO, "%s failed: %s", helper->program,
+        return error_set(error, EIO, "%s ended with status %d", program, status);
+    return error_set(error, EIO, "%s failed: %s", program,
                      output + (length > MESSAGE_BYTES ? length - MESSAGE_BYTES : 0));
+}
+
+int helper_blame(const struct helper *helper, int status, struct error *error)
+{
+    return process_blame(helper->program, status, helper_output(helper), error);
 }
 
 int helper_wait(struct helper *helper, int timeout_ms, struct error *error)

@@ -72,6 +72,10 @@ struct helper_output {
 };
 struct helper_output helper_output(const struct helper *helper);
 
+/* As helper_blame, for any program. */
+int process_blame(const char *program, int status, struct helper_output printed,
+                  struct error *error);
+
 /* May be called while another thread waits for it. */
 void helper_signal(const struct helper *helper, int number);
 

@@ -10,16 +10,7 @@ static int print_json(const struct damage *damage, uint64_t size_bytes, struct e
     auto_release(json_object_put) struct json_object *report = json_object_new_object();
     json_add_switch(report, "intact", !damage_found(damage));
     json_add_number(report, "size", size_bytes);
-    json_add_number(report, "damaged_bytes", damage->bytes);
-    struct json_object *ranges = json_add_array(report, "damaged");
-    for (size_t i = 0; i < damage->range_count; i++) {
-        struct json_object *range = json_add_object(ranges, NULL);
-        json_add_number(range, "offset", damage->ranges[i].offset);
-        json_add_number(range, "length", damage->ranges[i].bytes);
-    }
-    json_add_switch(report, "truncated", damage->truncated);
-    json_add_switch(report, "journal_unreadable", damage->doubts.journal);
-    json_add_switch(report, "size_unreadable", damage->doubts.size);
+    damage_add_json(damage, report);
     return report_json(report, error);
 }
 
@@ -40,8 +31,9 @@ static int verify(const struct options *options, struct error *error)
         return error_set(
             error, ENOTSUP,
             "%s is not authenticated, so damage to it cannot be detected" HINT
-            "format --authenticated makes volumes that can be verified; fsck checks a filesystem",
-            image->data.name);
+            "format --authenticated makes volumes that can be verified; for the header and "
+            "the filesystem, run: nbdcrypt check %s",
+            image->data.name, image->words);
     if ((result = copy_out(volume, image->spec.sector_bytes, -1, NULL, damage, error)) < 0)
         return result;
 

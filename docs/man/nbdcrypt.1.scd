@@ -126,6 +126,14 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	or you interrupt it, the volume has its old size or the new one. After SIGKILL or a power
 	cut, *info* may show a size that it has not reached: run *grow* again.
 
+*check* _IMAGE_
+	Check a closed volume's header, its sectors if it is authenticated, and its
+	filesystem, with that filesystem's own fsck; and say which is at fault.
+	Nothing is written without *--repair*. The status is 6 for damaged sectors,
+	and 4 for other damage or a filesystem that cannot be checked. One that was
+	only not closed properly gives 0, even if its journal keeps it from being
+	checked.
+
 *verify* _IMAGE_
 	Check every sector of an authenticated volume, and list the damaged byte
 	ranges. Other volumes cannot be checked, and give status 4.
@@ -242,8 +250,8 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 	See *nbdkit-uring-plugin*(1).
 
 *--route* kernel|loop|fuse
-	Attach through the kernel's NBD driver, through nbdfuse and a loop device,
-	or through nbdfuse and fuse2fs. The default is the first that works.
+	Attach through the kernel's NBD driver, or through nbdcrypt's FUSE bridge and
+	then a loop device or fuse2fs. The default is the first that works.
 
 *--options* _OPTIONS_, *-o*
 	Mount options, separated by commas.
@@ -265,6 +273,11 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 	Have *export* write zeroes for damaged and unreadable sectors, list them,
 	and exit with status 6. If the disk cannot read an authenticated volume's
 	journal or size, it and *verify* go on, and say what is in doubt.
+
+*--repair*
+	Have *check* ask, then mend a damaged copy of the header and the filesystem,
+	and check them again. The fsck removes what it cannot mend. A filesystem is
+	not repaired while sectors fail their check, nor if it is btrfs.
 
 ## General
 

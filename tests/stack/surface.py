@@ -27,6 +27,7 @@ VERBS = {
     "import": ("no/image --from=key", f"{VOLUME} from force"),
     "export": ("no/image --to=no/file", f"{VOLUME} to salvage readonly force"),
     "grow": ("no/image", f"{KEY} size"),
+    "check": ("no/image", f"{VOLUME} repair force json"),
     "verify": ("no/image", f"{VOLUME} readonly json"),
     "enable": ("no/image name --mount=m", f"{ATTACH} key-command key-credential mount options"),
     "disable": ("no", ""),
