@@ -3,7 +3,7 @@ daemon_sources = files(
     'attach/background.c', 'attach/closing.c', 'attach/control.c', 'attach/idle.c',
     'attach/loop.c', 'attach/record.c', 'attach/registry.c', 'attach/supervisor.c',
     'image/address.c', 'image/copy.c', 'image/image.c', 'image/place.c', 'image/probe.c',
-    'image/remote_store.c',
+    'image/remote_store.c', 'image/space.c',
     'key/sources.c', 'key/unlock.c',
     'mount/footprint.c', 'mount/fuse2fs.c', 'mount/mount.c', 'mount/unmount.c',
     'options/options.c', 'options/settings.c',
@@ -15,8 +15,8 @@ daemon_sources = files(
     'verbs/benchmark.c', 'verbs/check.c', 'verbs/close.c', 'verbs/enable.c', 'verbs/export.c',
     'verbs/ext.c', 'verbs/filesystem.c', 'verbs/format.c', 'verbs/fsck.c',
     'verbs/grow.c', 'verbs/header.c', 'verbs/import.c', 'verbs/import_check.c', 'verbs/info.c',
-    'verbs/key.c', 'verbs/mkfs.c', 'verbs/open.c', 'verbs/serve.c', 'verbs/service.c',
-    'verbs/status.c', 'verbs/verify.c')
+    'verbs/key.c', 'verbs/mkfs.c', 'verbs/open.c', 'verbs/resize.c', 'verbs/serve.c',
+    'verbs/service.c', 'verbs/status.c', 'verbs/verify.c')
 daemon_deps = [config_dep, io_dep, volume_dep, dependency('blkid'), dependency('libnbd'),
                dependency('libnl-genl-3.0'), dependency('libsystemd'), dependency('mount')]
 

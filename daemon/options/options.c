@@ -50,7 +50,11 @@ static int check_sector_size(const char *value, struct error *error)
 const struct option_row option_rows[] = {
     { "image", NULL, VALUE_IMAGE, AT(image.name), .verbs = "" },
     { "size", "SIZE", VALUE_SIZE, AT(size_bytes), "format,grow,",
-      .help = "the usable size, such as 512M or 2G" },
+      .help = "the usable size, such as 2G; for grow also +500M" },
+    { "allocate", NULL, VALUE_SWITCH, AT(allocate), "format,grow,",
+      .help = "reserve all of an image's space now" },
+    { "resize-filesystem", NULL, VALUE_SWITCH, AT(resize_filesystem), "grow,",
+      .help = "enlarge the filesystem too" },
     { "filesystem", "TYPE", VALUE_TEXT, AT(filesystem), "format,",
       .help = "also make a filesystem, such as ext4" },
     { "authenticated", NULL, VALUE_SWITCH, AT(authenticated), "format,",
@@ -172,7 +176,7 @@ bool option_is_in_file(const struct option_row *row)
 static int parse_size(const struct option_row *row, const char *value, uint64_t *bytes,
                       struct error *error)
 {
-    int result = size_parse(value, bytes);
+    int result = size_parse(value + (value[0] == '+'), bytes);
     if (result == 0 && *bytes > 0)
         return 0;
     return error_set(error, EINVAL,
@@ -234,6 +238,12 @@ const char *option_given(const struct options *options, const struct option_row 
 {
     const char *value = options->given[row - option_rows];
     return value && row->kind == VALUE_SWITCH && strcmp(value, "no") == 0 ? NULL : value;
+}
+
+bool options_size_is_relative(const struct options *options)
+{
+    const char *size = option_given(options, option_named("size"));
+    return size && size[0] == '+';
 }
 
 int options_check_mode(const struct options *options, struct error *error)

@@ -21,7 +21,8 @@ struct options {
     /* What only the verbs themselves need. */
     uint64_t size_bytes;
     const char *filesystem, *label, *new_key_file, *socket, *run, *from, *to, *generate;
-    bool authenticated, salvage, repair, automatic, network, check, sleep, clear, force, json;
+    bool authenticated, allocate, resize_filesystem, salvage, repair;
+    bool automatic, network, check, sleep, clear, force, json;
 };
 
 #define OPTIONS_NONE ((struct options){ .key.keyslot = LUKS_ANY_KEYSLOT, .automatic = true })
@@ -58,6 +59,9 @@ int option_set(struct options *options, const struct option_row *row, const char
 
 /* Its value as it was written; NULL if it was not given, or switched off. */
 const char *option_given(const struct options *options, const struct option_row *row);
+
+/* Whether --size is an amount to add, as in +500M. */
+bool options_size_is_relative(const struct options *options);
 
 /* Refuse the options of plain mode for a LUKS volume, and the reverse. */
 int options_check_mode(const struct options *options, struct error *error);

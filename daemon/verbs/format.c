@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "daemon/image/address.h"
 #include "daemon/image/probe.h"
+#include "daemon/image/space.h"
 #include "daemon/system/interrupt.h"
 #include "daemon/system/new_file.h"
 #include "daemon/system/report.h"
@@ -67,6 +68,14 @@ static int plan_start(struct format_plan *plan, const struct options *options, s
                          "make a file with truncate, and use it with --type plain");
     if (options->image.type && strcmp(options->image.type, "luks1") == 0)
         return error_set(error, EINVAL, "LUKS1 is only read; new volumes are LUKS2");
+    if (options_size_is_relative(options))
+        return error_set(error, EINVAL,
+                         "a new volume has no size to add to" HINT
+                         "leave out the +, or enlarge a volume with nbdcrypt grow");
+    if (options->allocate && options->image.allow_discards)
+        return error_set(error, EINVAL,
+                         "--allow-discards would give back the space that --allocate reserves" HINT
+                         "choose one of them");
     int result = choose_cipher(&plan->cipher, options, error);
     if (result < 0)
         return result;
@@ -220,7 +229,8 @@ static int survey(struct format_task *task, struct error *error)
         key_is_in(image->header->fd, options->key.file))
         return error_set(error, EINVAL,
                          "the image, --header and --key-file must be different files");
-    if (plan_fit(&task->plan, &image->data, error) < 0)
+    if (plan_fit(&task->plan, &image->data, error) < 0 ||
+        (options->allocate && space_check(&image->data, error) < 0))
         return error_prefix(error, "cannot format %s", image->data.name);
     int result = confirm_loss(task, &image->data, &task->contents, error);
     return result < 0 || !image->is_detached
@@ -244,6 +254,12 @@ static int lengthen(struct place *place, uint64_t bytes, struct error *error)
         return place_measure(place, error);
     int result = place_resize(place, bytes, false, error);
     return result < 0 ? error_prefix(error, "cannot format %s", place->name) : 0;
+}
+
+static int reserve(const struct format_task *task, struct error *error)
+{
+    uint64_t bytes = task->plan.request.spec.offset_bytes + task->plan.area_bytes;
+    return task->options->allocate ? space_reserve(&task->image->data, bytes, error) : 0;
 }
 
 /* Old signatures outside the new header would make the disk look like two things at once. */
@@ -329,7 +345,8 @@ static int make_volume(struct format_task *task, const struct secret *passphrase
     int result = lengthen(&image->data, task->plan.store_bytes, error);
     if (result == 0 && image->is_detached)
         result = lengthen(image->header, LUKS_DEFAULT_HEADER_BYTES, error);
-    if (result == 0 && (result = write_volume(task, passphrase, &began, error)) < 0)
+    if (result == 0 &&
+        (result = reserve(task, error) ?: write_volume(task, passphrase, &began, error)) < 0)
         error_prefix(error, "cannot format %s", task->image->data.name);
     if (result == 0)
         result = keep_new_files(task, error);

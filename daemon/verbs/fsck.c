@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/image/probe.h"
+#include "daemon/route/route.h"
 #include "daemon/verbs/ext.h"
 
 #include <string.h>
@@ -79,9 +80,12 @@ static int examine(void *context, const struct record *record, struct error *err
         return conclude(report, VERDICT_UNCLEAN, " has no errors, but is not marked as clean");
     if (status == 0)
         return conclude(report, VERDICT_SOUND, "");
-    if (!(status & FOUND_ERRORS) || strstr(said, "Get a newer version of e2fsck"))
-        return process_blame(kind->examine[0], status, report->output, error);
-    return conclude(report, VERDICT_DAMAGED, " has errors");
+    if ((status & FOUND_ERRORS) && !strstr(said, "Get a newer version of e2fsck"))
+        return conclude(report, VERDICT_DAMAGED, " has errors");
+    result = process_blame(kind->examine[0], status, report->output, error);
+    if (kind->is_ext || route_of(record)->makes_block_device)
+        return result;
+    return error_hint(error, "it may need a block device: use sudo");
 }
 
 void fsck_examine(const struct image *image, struct fsck_report *report)

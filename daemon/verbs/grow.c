@@ -1,12 +1,14 @@
 /* The file grows first, then the header's size, then an authenticated volume's own record of it.
  * Each is enough for the next, so a run that is killed leaves a working volume, and can be
  * repeated. One that fails or is interrupted takes back the first two steps, unless the third has
- * begun. */
+ * begun. The filesystem follows last. */
 #include "base/progress.h"
 #include "base/size.h"
+#include "daemon/image/space.h"
 #include "daemon/key/unlock.h"
 #include "daemon/system/interrupt.h"
 #include "daemon/system/report.h"
+#include "daemon/verbs/resize.h"
 #include "daemon/verbs/verb.h"
 #include "volume/auth/auth.h"
 #include "volume/luks/change.h"
@@ -19,6 +21,9 @@ struct growth {
     uint64_t area_bytes;
     uint64_t room_bytes; /* from the data's start to the end of the store, as it will be */
     bool lengthen;
+    bool allocate;
+    bool was_reserved;                   /* an image without holes */
+    const struct filesystem *filesystem; /* to enlarge; or null */
 };
 
 static int read_size_record(const struct image *image, uint64_t *bytes, struct error *error)
@@ -30,15 +35,17 @@ static int read_size_record(const struct image *image, uint64_t *bytes, struct e
     return result;
 }
 
-/* Only its key can tell an authenticated volume's size. */
+/* Only its key can tell an authenticated volume's size. A filesystem needs the key too. */
 static int find_old_size(struct growth *growth, struct image *image, const struct options *options,
                          struct error *error)
 {
     growth->old_bytes = image_usable_bytes(image, &image->spec);
-    if (!growth->authenticated)
+    if (!growth->authenticated && !options->resize_filesystem)
         return 0;
-    return key_unlock(image, &options->key, NULL, error)
-               ?: read_size_record(image, &growth->old_bytes, error);
+    int result = key_unlock(image, &options->key, NULL, error);
+    return result < 0 || !growth->authenticated
+               ? result
+               : read_size_record(image, &growth->old_bytes, error);
 }
 
 static int plan(struct growth *growth, const struct image *image, const struct options *options,
@@ -51,12 +58,13 @@ static int plan(struct growth *growth, const struct image *image, const struct o
     growth->room_bytes = store_bytes - spec->offset_bytes;
     growth->area_bytes = round_down(growth->room_bytes, spec->sector_bytes);
     uint64_t most_bytes = volume_spec_usable_bytes(spec, growth->area_bytes);
-    growth->new_bytes =
-        options->size_bytes ? round_up(options->size_bytes, spec->sector_bytes) : most_bytes;
+    uint64_t wanted_bytes =
+        options->size_bytes + (options_size_is_relative(options) ? growth->old_bytes : 0);
+    growth->new_bytes = wanted_bytes ? round_up(wanted_bytes, spec->sector_bytes) : most_bytes;
     if (growth->new_bytes < growth->old_bytes)
         return error_set(error, EINVAL,
                          "it has %s, and never shrinks to %s" HINT
-                         "--size is the new usable size, not the amount to add",
+                         "--size is the new usable size; an amount to add begins with +",
                          size_text(growth->old_bytes).text, size_text(growth->new_bytes).text);
     if (options->size_bytes) {
         int64_t area_bytes = volume_spec_area_bytes(spec, growth->new_bytes, error);
@@ -144,6 +152,8 @@ static int apply(const struct growth *growth, struct image *image, struct error 
 {
     uint64_t store_bytes = image->spec.offset_bytes + growth->room_bytes;
     int result = growth->lengthen ? place_resize(&image->data, store_bytes, true, error) : 0;
+    if (result == 0 && growth->allocate)
+        result = space_reserve(&image->data, image->spec.offset_bytes + growth->area_bytes, error);
     if (result == 0 && (result = record_size(growth, image, error)) == 0)
         return growth->authenticated ? extend_layout(growth, image, error) : 0;
     if (place_shorten(&image->data, true) < 0)
@@ -154,14 +164,38 @@ static int apply(const struct growth *growth, struct image *image, struct error 
 static void tell(const struct growth *growth, const struct image *image,
                  const struct options *options)
 {
-    if (growth->new_bytes == growth->old_bytes) {
+    bool grew = growth->new_bytes != growth->old_bytes;
+    if (grew)
+        report_line("Grew %s from %s to %s usable", image->data.name,
+                    size_text(growth->old_bytes).text, size_text(growth->new_bytes).text);
+    else
         report_line("%s has %s usable%s", image->data.name, size_text(growth->new_bytes).text,
                     options->size_bytes ? "" : ", which is all that there is room for");
-        return;
+    if (growth->allocate && image->data.kind == PLACE_FILE)
+        report_line("All of its space is reserved");
+    else if (growth->lengthen && growth->was_reserved)
+        report_hint(
+            "the new space is not reserved; for that, run: nbdcrypt grow %s --size %ju --allocate",
+            image->words, (uintmax_t)growth->new_bytes);
+    if (grew && !growth->filesystem)
+        report_hint("a filesystem inside keeps its size; to enlarge it, run: nbdcrypt grow %s "
+                    "--size %ju --resize-filesystem",
+                    image->words, (uintmax_t)growth->new_bytes);
+}
+
+/* The hint has the size in full, since an amount to add would be added again. */
+static int fill_volume(const struct growth *growth, struct image *image, struct error *error)
+{
+    int result = interrupt_check(error) ?: image_describe_quietly(image, error);
+    image_unlock_header(image);
+    if (result == 0 && (result = resize_run(image, growth->filesystem, error)) == 0) {
+        report_line("Its %s filesystem fills it", growth->filesystem->type);
+        return 0;
     }
-    report_line("Grew %s from %s to %s usable", image->data.name, size_text(growth->old_bytes).text,
-                size_text(growth->new_bytes).text);
-    report_hint("a filesystem inside keeps its size until you grow it too, as with resize2fs");
+    error_prefix(error, "cannot enlarge the filesystem in %s", image->data.name);
+    return error_hint(error, "%sto finish, run: nbdcrypt grow %s --size %ju --resize-filesystem",
+                      means_full(result) ? "free some space; then, " : "", image->words,
+                      (uintmax_t)growth->new_bytes);
 }
 
 static int grow(const struct options *options, struct error *error)
@@ -170,15 +204,23 @@ static int grow(const struct options *options, struct error *error)
     int result = verb_open_image(&image, options, IMAGE_RESHAPE, error);
     if (result < 0)
         return result;
-    struct growth growth = { .authenticated = volume_spec_is_authenticated(&image->spec) };
+    struct growth growth = {
+        .authenticated = volume_spec_is_authenticated(&image->spec),
+        .allocate = options->allocate,
+        .was_reserved = space_measure(image->data.path, UINT64_MAX).unreserved_bytes == 0,
+    };
     if ((result = find_old_size(&growth, image, options, error)) < 0)
         return result;
+    result = plan(&growth, image, options, error);
+    if (result == 0 && options->resize_filesystem)
+        result = resize_prepare(image, &growth.filesystem, error);
     interrupt_hold();
-    result = plan(&growth, image, options, error) ?: apply(&growth, image, error);
-    if (result < 0)
+    if (result < 0 || (result = apply(&growth, image, error)) < 0)
         error_prefix(error, "cannot grow %s", image->data.name);
     else
         tell(&growth, image, options);
+    if (result == 0 && growth.filesystem)
+        result = fill_volume(&growth, image, error);
     return interrupt_resume(result, error);
 }
 
@@ -188,6 +230,8 @@ const struct verb verb_grow = {
     .summary = "enlarge a closed volume",
     .details =
         "With --size, lengthens an image file to that usable size. Without, takes up all of a\n"
-        "file or partition that has grown. Only an authenticated volume asks for its key.",
+        "file or partition that has grown. Asks for the key only for an authenticated volume,\n"
+        "or with --resize-filesystem.\n"
+        "Example: nbdcrypt grow disk.img --size +500M --resize-filesystem",
     .run = grow,
 };

@@ -10,7 +10,7 @@ NEW = "size filesystem authenticated label type cipher key-size sector-size offs
 
 # Operands, with whatever else the verb needs; and flags. Nothing called "no" exists.
 VERBS = {
-    "format": ("no/image --size=1M", f"{KEY} {KDF} {NEW} force"),
+    "format": ("no/image --size=1M", f"{KEY} {KDF} {NEW} allocate force"),
     "mount": ("no/image directory", f"{ATTACH} options"),
     "open": ("no/image [name]", ATTACH),
     "close": ("no", "force"),
@@ -26,7 +26,7 @@ VERBS = {
     "header restore": ("no/image no/file", f"{PLACE} force"),
     "import": ("no/image --from=key", f"{VOLUME} from force"),
     "export": ("no/image --to=no/file", f"{VOLUME} to salvage readonly force"),
-    "grow": ("no/image", f"{KEY} size"),
+    "grow": ("no/image", f"{KEY} size allocate resize-filesystem"),
     "check": ("no/image", f"{VOLUME} repair force json"),
     "verify": ("no/image", f"{VOLUME} readonly json"),
     "enable": ("no/image name --mount=m", f"{ATTACH} key-command key-credential mount options"),
@@ -34,7 +34,8 @@ VERBS = {
     "service": ("no", "check clear"),  # --sleep and --generate take no operand, and have a test
     "benchmark": ("", "cipher sector-size json"),
 }
-ALONE = {"iter-time", "key-command", "key-credential", "clear"}  # each excludes another flag
+# Each of these excludes another flag.
+ALONE = {"iter-time", "key-command", "key-credential", "clear", "allocate"}
 
 # A value for every flag that takes one.
 VALUES = """header=no/file socket=no/file to=no/file from=key mount=m options=noatime route=fuse
@@ -58,7 +59,8 @@ CHOICES = {
     "serve --type": ("luks luks1 luks2 plain", "no"),
     "serve --engine": ("auto io_uring pread", "no"),
     "open --route": ("auto kernel loop fuse AUTO Kernel LOOP Fuse", "no"),
-    "grow --size": (f"1 1T 1P 7E {2**63 - 1}", f"0 -1 1.5 1X 8E {2**63}"),
+    "grow --size": (f"1 1T 1P 7E {2**63 - 1} +1M", f"0 -1 1.5 1X 8E {2**63} + +0 ++1 +-1"),
+    "format --size": ("1M", "+1M"),
     "format --iter-time": ("1 600000", "0 600001"),
     "format -i": ("1 600000", "0 600001"),  # no other flag has this range
     "format --pbkdf-memory": ("32 4194304", "31 4194305"),
@@ -90,6 +92,12 @@ INFO = {
 VERIFY = {
     "int": "size damaged_bytes damaged[].offset damaged[].length",
     "bool": "intact truncated journal_unreadable size_unreadable",
+}
+CHECK = {
+    "int": "sectors.damaged_bytes sectors.damaged[].offset sectors.damaged[].length",
+    "str": "header.state sectors.state filesystem.state filesystem.output filesystem.repair_output",
+    "bool": "sectors.truncated sectors.journal_unreadable sectors.size_unreadable",
+    "str null": "header.detail sectors.detail filesystem.detail filesystem.type",
 }
 STATUS = {  # of each of "volumes"
     "int": "size sector_size connections restarts failed_checks",

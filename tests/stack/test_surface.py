@@ -213,6 +213,18 @@ def test_status(tmp):
     assert (working["state"], working["route"], failed["state"]) == ("open", "fuse", "failed")
 
 
+@pytest.mark.skipif(not os.access("/dev/fuse", os.R_OK | os.W_OK), reason="needs /dev/fuse")
+def test_check(tmp):
+    say(f"{FORMAT} image --size 8M --filesystem ext4 --authenticated")
+    sound = ask("check image -d key")
+    Volume(tmp / "image", tmp / "key").write(bytes(8 * MIB))
+    header.write_at("image", os.path.getsize("image") - MIB // 2, bytes(16))
+    damaged = ask("check image -d key", status=6)
+    header.write_at("image", 5000, b"x")
+    header.write_at("image", header.copy_bytes("image") + 5000, b"x")
+    assert_fields(surface.CHECK, sound, damaged, ask("check image -d key", status=4))
+
+
 def test_benchmark():
     environment = os.environ | {"NBDCRYPT_KERNEL": "portable"}
     (row,) = ask("benchmark --cipher adiantum8 --sector-size=512", env=environment)["ciphers"]
