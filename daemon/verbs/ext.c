@@ -22,7 +22,10 @@
 /* Offsets in the superblock, and in a group's descriptor. */
 enum {
     S_INODES = 0x00,
+    S_BLOCKS_LOW = 0x04,
+    S_FIRST_BLOCK = 0x14,
     S_LOG_BLOCK_BYTES = 0x18,
+    S_BLOCKS_PER_GROUP = 0x20,
     S_INODES_PER_GROUP = 0x28,
     S_MAGIC = 0x38,
     S_STATE = 0x3a,
@@ -32,6 +35,7 @@ enum {
     S_RO_COMPAT = 0x64,
     S_UUID = 0x68,
     S_DESCRIPTOR_BYTES = 0xfe,
+    S_BLOCKS_HIGH = 0x150,
     S_SEED = 0x270,
     S_CHECKSUM = 0x3fc,
 
@@ -153,12 +157,22 @@ static bool understand(struct ext *ext)
     return read_group(ext, 0, &(struct ext_group){ 0 });
 }
 
-/* What a superblock in doubt must show: its root directory, the second inode. */
+/* A superblock that resize2fs has torn may count the new inodes and the old blocks. */
+static bool counts_agree(const struct ext *ext)
+{
+    const uint8_t *super = ext->super;
+    uint64_t high = get32(super + S_INCOMPAT) & INCOMPAT_64BIT ? get32(super + S_BLOCKS_HIGH) : 0;
+    uint64_t blocks = (high << 32 | get32(super + S_BLOCKS_LOW)) - get32(super + S_FIRST_BLOCK);
+    uint32_t per_group = get32(super + S_BLOCKS_PER_GROUP);
+    return per_group > 0 && howmany(blocks, per_group) == ext->group_count;
+}
+
+/* A superblock in doubt must lead to the root directory, which is the second inode. */
 static bool leads_to_root(struct ext *ext)
 {
     struct ext_group first;
     uint8_t mode[2];
-    return understand(ext) && read_group(ext, 0, &first) &&
+    return understand(ext) && counts_agree(ext) && read_group(ext, 0, &first) &&
            read_at(ext, mode, sizeof mode, first.table_offset + ext->inode_bytes) &&
            S_ISDIR(get16(mode));
 }

@@ -31,6 +31,9 @@ nbdcrypt format disk.img --size 2G --filesystem ext4
 nbdcrypt mount disk.img ~/private
 nbdcrypt close ~/private
 
+nbdcrypt check disk.img --repair
+nbdcrypt grow disk.img --size +500M --resize-filesystem
+
 nbdcrypt header backup disk.img /media/elsewhere/disk.header
 nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 ```
@@ -53,7 +56,8 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	on another machine gets *nosuid,nodev*. Without root, ext2, ext3 and ext4 are
 	mounted through FUSE, with a warning for each feature that fuse2fs is not
 	known to handle. After *umount*(8) the volume stays open; *mount* then closes
-	it and mounts it again.
+	it and mounts it again. It warns if a sparse image could outgrow the free
+	space of its disk.
 
 *open* _IMAGE_ [_NAME_]
 	Attach the volume as _/dev/nbdcrypt/NAME_, in the background, and print
@@ -122,9 +126,10 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 
 *grow* _IMAGE_
 	Enlarge a closed volume to *--size*, or to fill a file or partition that has
-	grown. Never shrinks. Enlarge the filesystem afterwards. If the disk fills up
-	or you interrupt it, the volume has its old size or the new one. After SIGKILL or a power
-	cut, *info* may show a size that it has not reached: run *grow* again.
+	grown. Never shrinks. If the disk fills up or you interrupt it, the volume has
+	its old size or the new one. After SIGKILL or a power cut, *info* may show a
+	size that it has not reached: run *grow* again, with that size. An amount
+	with + would be added again.
 
 *check* _IMAGE_
 	Check a closed volume's header, its sectors if it is authenticated, and its
@@ -186,7 +191,19 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 
 *--size* _SIZE_
 	The usable size. K, M, G and T count in powers of 1024, as do KiB and MiB;
-	KB and MB count in powers of 1000. The header takes 16 MiB more.
+	KB and MB count in powers of 1000. The header takes 16 MiB more. For *grow*,
+	a size that begins with + is an amount to add.
+
+*--allocate*
+	For *format* and *grow*: reserve all of an image's space now, or fail and
+	change nothing. Discards give it back. A disk needs none, and an address is
+	refused.
+
+*--resize-filesystem*
+	Have *grow* enlarge the filesystem too, even if the volume has its size
+	already: ext2, ext3 or ext4; as root also btrfs or xfs. Any other, or a
+	damaged one, is refused before the volume grows. Once the filesystem has
+	begun to grow, Ctrl-C does not stop it.
 
 *--cipher* _NAME_, *-c*
 	*adiantum* (the default), *adiantum20* and *aes-xts* open in cryptsetup,
@@ -321,7 +338,7 @@ relative path to a file on this machine counts from the working directory;
 |  3
 :  Out of memory
 |  4
-:  Not a usable volume or device
+:  Not a usable volume or device; *check* found damage, or could not check
 |  5
 :  Busy
 |  6

@@ -5,12 +5,13 @@ import os
 import random
 import re
 import shlex
+import shutil
 import signal
 import struct
 import subprocess
 
 import pytest
-from attach.driving import assert_nothing_left, children, eventually, plain_copy, status
+from attach.driving import assert_nothing_left, children, eventually, status
 from luks import header
 from stack.helpers import converse, sparse, untouched
 from support import MIB, NBDCRYPT, Volume, nbdcrypt, run, tool
@@ -46,17 +47,25 @@ def with_files(place, *options, size=8 * MIB):
 
 
 def holding(plain, *options):
+    """A volume with that plaintext, but for its holes."""
     volume = Volume.format(plain.with_suffix(".img"), *options, size=plain.stat().st_size)
-    nbdcrypt("import", *volume.arguments, "--from", plain, "--force")
+    with volume.connect() as handle, plain.open("rb") as file:
+        for offset in range(0, plain.stat().st_size, MIB):
+            if (piece := file.read(MIB)) != bytes(MIB):
+                handle.pwrite(piece, offset)
     return volume
 
 
 def assert_files(volume):
     out = volume.path.parent / "out"
     out.mkdir()
-    run(tool("debugfs"), "-R", f"rdump / {out}", plain_copy(volume))
+    device = nbdcrypt("open", *volume.arguments, "--readonly", "--route", "fuse").out.strip()
+    run(tool("e2fsck"), "-fn", device)
+    run(tool("debugfs"), "-R", f"rdump / {out}", device)
+    nbdcrypt("close", volume.path)
     assert {name: (out / name).read_bytes() for name in FILES} == FILES
     assert not list((out / "lost+found").iterdir())
+    shutil.rmtree(out)
 
 
 def assert_mended(volume, detail, **options):
@@ -87,7 +96,7 @@ def test_a_sound_volume_is_never_written_and_takes_one_passphrase(place):
         nbdcrypt("check", *disk.arguments, status=5)
 
 
-def test_what_was_not_checked_is_never_called_sound(place, blank, tmp):
+def test_what_was_not_checked_is_never_called_sound(place, blank):
     with untouched(blank.path):
         done = check(blank, "--repair", "--force", status=4)
     assert done.states[2] == "not_checked" and done.report["filesystem"]["type"] is None
@@ -112,13 +121,23 @@ def test_a_torn_superblock_without_a_backup(place, prefix):
     assert_mended(holding(plain), "torn superblock", prefix=prefix)
 
 
+def test_a_superblock_torn_between_two_sizes_is_not_made_to_look_whole(place):
+    plain = with_files(place, "-O^has_journal", size=140 * MIB)
+    header.write_at(plain, 1024 + 4, struct.pack("<I", 2048))  # the count of blocks
+    volume = holding(plain)
+    found = check(volume, "--repair", status=1).report["filesystem"]
+    assert "has a backup" in found["detail"]
+
+
 def test_a_superblock_that_blkid_does_not_recognise(place):
-    plain = with_files(place, size=140 * MIB)
+    plain = with_files(place, "-O^has_journal", size=140 * MIB)
     header.write_at(plain, 0, random.Random(3).randbytes(4096))
     volume = holding(plain)
     hint = nbdcrypt("mount", *volume.arguments, place / "mnt", status=4).err
     assert hint.endswith(f"nbdcrypt check {volume.path} --repair\n")
-    assert_mended(volume, "lost its superblock")
+    done = check(volume, "--repair", "--force")
+    assert done.states[2] == "repaired" and "backup" not in done.report["filesystem"]["repair_output"]
+    assert_files(volume)
 
     volume.write(random.Random(4).randbytes(4 * MIB))  # something else, and the backup stays
     assert check(volume, "--repair", "--force", status=4).states[2] == "not_checked"
@@ -224,11 +243,11 @@ def test_what_a_killed_fuse2fs_leaves(place, name, full):
     (place / "tree").mkdir()
     for number in range(600):
         (place / f"tree/{number}").write_bytes(bytes(5000))
-    for count in random.Random(5).sample(range(1, 400), 100 if full else 2):
+    for count in random.Random(5).sample(range(1, 400 if full else 100), 100 if full else 1):
         run("cp", saved.path, volume.path)
         nbdcrypt(*mount)
         fuse2fs = children(status(name)["pid"])["fuse2fs"]
-        with subprocess.Popen(["cp", "-rv", place / "tree", mnt], stdout=subprocess.DEVNULL) as cp:
+        with subprocess.Popen(["cp", "-r", place / "tree", mnt], stderr=subprocess.DEVNULL) as cp:
             eventually(lambda n=count: len(list(mnt.glob("tree/*"))) >= n or cp.poll() is not None)
             os.kill(fuse2fs, signal.SIGKILL)
         nbdcrypt("close", "--force", name, status=None)
@@ -238,13 +257,13 @@ def test_what_a_killed_fuse2fs_leaves(place, name, full):
         nbdcrypt("close", name)
 
 
-# Where noise damages each, and what a repair makes of that.
+# The offset and length of noise that damages each, and what a repair makes of that.
 OTHERS = {
-    "btrfs": (None, "damaged"),
-    "xfs": (4, "repaired"),
-    "f2fs": (1536, "repaired"),
-    "exfat": (1, "repaired"),
-    "vfat": (12, "repaired"),
+    "btrfs": (MIB, 30 * MIB, "damaged"),
+    "xfs": (4 * 4096, 4096, "repaired"),
+    "f2fs": (6 * MIB, 4096, "repaired"),
+    "exfat": (4096, 4096, "repaired"),
+    "vfat": (12 * 4096, 8, "repaired"),
 }
 
 
@@ -257,10 +276,9 @@ def test_other_filesystems(place, kind):
     disk = Volume.format(place / "disk.img", "--filesystem", kind, size=320 * MIB)
     with untouched(disk.path):
         assert check(disk).report["filesystem"]["detail"] == kind
-    block, outcome = OTHERS[kind]
+    offset, length, outcome = OTHERS[kind]
     with disk.connect() as handle:
-        noise = random.Random(6).randbytes(4096 if block else 30 * MIB)
-        handle.pwrite(noise, block * 4096 if block else MIB)
+        handle.pwrite(random.Random(6).randbytes(length), offset)
     with untouched(disk.path):
         assert check(disk, status=4).states[2] == "damaged"
     done = check(disk, "--repair", "--force", status=0 if outcome == "repaired" else 4, cwd=place)

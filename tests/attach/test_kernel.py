@@ -209,6 +209,8 @@ def test_an_ordinary_user_formats_and_mounts_without_root(vm):
         nbdcrypt close mnt && exit 1
         exec 3<&-
         nbdcrypt close mnt
+        echo key | nbdcrypt grow disk.img --size +4M --allocate --resize-filesystem
+        echo key | nbdcrypt check disk.img --repair
         echo key | nbdcrypt mount disk.img mnt --readonly
         seq 10000 | cmp - mnt/file
         stat -c %U mnt mnt/file

@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from attach.driving import assert_nothing_left, eventually, plain_copy
+from attach.driving import assert_nothing_left, eventually
 from attach.test_check import ROOTLESS, assert_files, debugfs, holding, with_files, with_stub
 from stack.helpers import sparse, untouched
 from support import MIB, NBDCRYPT, Volume, nbdcrypt, run, tool
@@ -16,7 +16,10 @@ RESIZE = ("--resize-filesystem", "--size")
 
 
 def filesystem_bytes(volume):
-    shown = run(tool("dumpe2fs"), "-h", plain_copy(volume)).out
+    device = nbdcrypt("open", *volume.arguments, "--readonly", "--route", "fuse").out.strip()
+    run(tool("e2fsck"), "-fn", device)
+    shown = run(tool("dumpe2fs"), "-h", device).out
+    nbdcrypt("close", volume.path)
     return int(re.search(r"Block count: +(\d+)", shown)[1]) * 4096
 
 
@@ -81,14 +84,12 @@ def test_a_killed_resize2fs_loses_nothing(place):
     saved = holding(with_files(place))
     volume = Volume(place / "copy.img", saved.key_file)
     command = ("grow", *volume.arguments, *RESIZE, "300M")
-    for moment in (1, 2, 4, 8, 16, 32, 64, 128):
+    for moment in ("pwrite64:when=2", "pwrite64:when=9", "write:when=3", "write:when=5", "write:when=7"):
         run("cp", saved.path, volume.path)
-        run("rm", "-rf", place / "out")
-        kill = f"strace -o /dev/null --inject=pwrite64:when={moment}:signal=KILL"
+        kill = f"strace -o /dev/null --inject={moment}:signal=KILL"
         env = with_stub(place, "resize2fs", f'exec {kill} {tool("resize2fs")} "$@"')
-        nbdcrypt(*command, status=None, env=env)
+        nbdcrypt(*command, status=4, env=env)
         if (again := nbdcrypt(*command, status=None)).returncode:
-            print("REPAIR", moment)
             follow(again.err, volume, "--force")
             nbdcrypt(*command)
         assert filesystem_bytes(volume) == 300 * MIB
