@@ -16,7 +16,7 @@ int fsck_identify(const struct record *record, struct fsck_report *report, struc
     struct identity found;
     int result = probe_identify(record->device, &found);
     if (result < 0)
-        return error_system(error, result == -EBADMSG ? -EIO : result, "cannot read its start");
+        return error_system(error, result == -EBADMSG ? -EIO : result, "cannot tell what it holds");
     /* libblkid passes over a superblock whose checksum is wrong. A backup may be all that is left
      * of a filesystem that something else has replaced. */
     enum ext_superblock ext = ext_inspect(record->device).superblock;

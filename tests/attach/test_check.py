@@ -23,7 +23,9 @@ ROOTLESS = ("unshare", "--map-root-user", "--mount")  # without the right to blo
 
 
 def check(volume, *options, status=0, prefix=(), **more):
-    done = run(*prefix, NBDCRYPT, "check", *volume.arguments, "--json", *options, status=status, **more)
+    done = run(
+        *prefix, NBDCRYPT, "check", *volume.arguments, "--json", *options, status=status, **more
+    )
     done.report = json.loads(done.out)
     done.states = tuple(done.report[part]["state"] for part in PARTS)
     return done
@@ -89,7 +91,9 @@ def test_a_sound_volume_is_never_written_and_takes_one_passphrase(place):
     with untouched(disk.path):
         for options in ((), ("--repair",)):
             done = nbdcrypt("check", disk.path, *options, input=disk.key_file.read_bytes())
-            assert done.out.split() == "header: sound sectors: sound filesystem: sound: ext4".split()
+            assert re.fullmatch(
+                "header: +sound\nsectors: +sound\nfilesystem: +sound: ext4\n", done.out
+            )
     assert_nothing_left(place, disk)
     nbdcrypt("check", disk.path, input=b"wrong", status=2)
     with disk.serve():
@@ -102,7 +106,12 @@ def test_what_was_not_checked_is_never_called_sound(place, blank):
     assert done.states[2] == "not_checked" and done.report["filesystem"]["type"] is None
 
     disk = holding(with_files(place))
-    for script in ("exit 8", "exit 36", "kill -9 $$", "echo Get a newer version of e2fsck; exit 12"):
+    for script in (
+        "exit 8",
+        "exit 36",
+        "kill -9 $$",
+        "echo Get a newer version of e2fsck; exit 12",
+    ):
         done = check(disk, "--repair", "-q", status=4, env=with_stub(place, "e2fsck", script))
         assert done.states[2] == "not_checked"
 
@@ -136,7 +145,9 @@ def test_a_superblock_that_blkid_does_not_recognise(place):
     hint = nbdcrypt("mount", *volume.arguments, place / "mnt", status=4).err
     assert hint.endswith(f"nbdcrypt check {volume.path} --repair\n")
     done = check(volume, "--repair", "--force")
-    assert done.states[2] == "repaired" and "backup" not in done.report["filesystem"]["repair_output"]
+    assert (
+        done.states[2] == "repaired" and "backup" not in done.report["filesystem"]["repair_output"]
+    )
     assert_files(volume)
 
     volume.write(random.Random(4).randbytes(4 * MIB))  # something else, and the backup stays
@@ -156,7 +167,9 @@ def test_noise_in_unused_inodes_costs_no_file(place, unused):
     struct.pack_into("<II", noise, 0x28, 2001, 2002)
     struct.pack_into("<I", noise, 0x28 + 4 * 12, victim)
     header.write_at(plain, int(place_of[1]) * 4096 + int(place_of[2], 16), bytes(noise))
-    debugfs(plain, "link <100> unsaved", f"set_bg 0 itable_unused {unused}", "set_bg 0 checksum calc")
+    debugfs(
+        plain, "link <100> unsaved", f"set_bg 0 itable_unused {unused}", "set_bg 0 checksum calc"
+    )
     assert_mended(holding(plain), "has errors")
 
 
@@ -178,7 +191,9 @@ def test_a_repair_asks_first_and_shows_names_as_text(place):
     header.write_at(volume.path, 5000, b"x")
     command = ("check", *volume.arguments, "--repair")
     with untouched(volume.path):
-        done = nbdcrypt(*command, status=1, env=with_stub(place, "e2fsck", r"printf '\33[2J'; exit 4"))
+        done = nbdcrypt(
+            *command, status=1, env=with_stub(place, "e2fsck", r"printf '\33[2J'; exit 4")
+        )
         assert "add --force" in done.err and "    \\x1b[2J\n" in done.out
         assert converse(command, ("Type yes", "no\n"))[0] == 1
     code, screen = converse(command, ("Type yes", "yes\n"))

@@ -29,7 +29,9 @@ def follow(hint, volume, *options):
 
 
 @pytest.mark.parametrize(
-    ("kind", "prefix"), [((), ROOTLESS), (("--authenticated",), ())], ids=["rootless", "authenticated"]
+    ("kind", "prefix"),
+    [((), ROOTLESS), (("--authenticated",), ())],
+    ids=["rootless", "authenticated"],
 )
 def test_one_passphrase_grows_both(place, kind, prefix):
     volume = holding(with_files(place), *kind)
@@ -84,7 +86,13 @@ def test_a_killed_resize2fs_loses_nothing(place):
     saved = holding(with_files(place))
     volume = Volume(place / "copy.img", saved.key_file)
     command = ("grow", *volume.arguments, *RESIZE, "300M")
-    for moment in ("pwrite64:when=2", "pwrite64:when=9", "write:when=3", "write:when=5", "write:when=7"):
+    for moment in (
+        "pwrite64:when=2",
+        "pwrite64:when=9",
+        "write:when=3",
+        "write:when=5",
+        "write:when=7",
+    ):
         run("cp", saved.path, volume.path)
         kill = f"strace -o /dev/null --inject={moment}:signal=KILL"
         env = with_stub(place, "resize2fs", f'exec {kill} {tool("resize2fs")} "$@"')
