@@ -1,13 +1,15 @@
-"""The ext4 features that the fuse route vouches for, and those that it warns of."""
+"""What the fuse route vouches for in fuse2fs, and what it warns of."""
 
 import os
 import random
 import re
+import sys
+import textwrap
 
 import pytest
-from attach.driving import plain_copy
+from attach.driving import eventually, plain_copy
 from stack.helpers import sparse
-from support import MIB, ROOT, nbdcrypt, run, tool
+from support import MIB, NBDCRYPT, ROOT, nbdcrypt, run, tool
 
 # Between them, every feature that mounts for writing without a warning.
 KEPT_CORRECT = [
@@ -58,6 +60,12 @@ def contents(directory):
     return {str(file.relative_to(directory)): file.read_bytes() for file in found}
 
 
+def stored_names(volume):
+    listing = run(tool("debugfs"), "-R", "ls -p", plain_copy(volume)).out
+    entries = (line.split("/") for line in listing.split())
+    return {entry[5] for entry in entries if entry[1] != "0"} - {".", ".."}
+
+
 def test_the_installed_fuse2fs_keeps_every_listed_feature_correct(place, blank, name):
     tried = set()
     for features in KEPT_CORRECT:
@@ -91,3 +99,35 @@ def test_it_reads_more_than_it_keeps_correct(place, blank, name):
 def test_any_other_feature_is_named(place, blank, feature, options):
     make_filesystem(place, blank, feature)
     assert f"this filesystem's {feature}: files may be" in mount(place, blank, *options)
+
+
+def test_a_file_that_is_deleted_just_after_closing_leaves_no_hidden_copy(place, disk):
+    # Root's mount checks permissions before each unlink, which gives the close time to finish.
+    unprivileged = ("unshare", "--map-root-user", "--mount") if os.geteuid() == 0 else ()
+    if run(*unprivileged, "true", status=None).returncode != 0:
+        pytest.skip("needs a user namespace, to mount as an ordinary user would")
+    work = textwrap.dedent("""
+        import os
+        for number in range(100):
+            with open(f"mnt/{number}", "wb") as file:
+                file.write(bytes(9000))
+            os.unlink(file.name)
+    """)
+    script = '"$0" mount "$3" mnt --key-file "$4" --route fuse; "$1" -c "$2"; "$0" close "$3"'
+    words = (NBDCRYPT, sys.executable, work, disk.path, disk.key_file)
+    run(*unprivileged, "sh", "-ec", script, *words, cwd=place)
+    assert stored_names(disk) == {"lost+found"}
+
+
+def test_a_deleted_file_lasts_just_as_long_as_it_is_open(place, disk, name):
+    mount(place, disk)
+    with (place / "mnt/gone").open("w+b", buffering=0) as file:
+        (place / "mnt/gone").unlink()
+        file.write(b"still here")
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.fstat(file.fileno()).st_size == 10
+        assert os.pread(file.fileno(), 99, 0) == b"still here"
+    eventually(lambda: os.listdir(place / "mnt") == ["lost+found"])
+    nbdcrypt("close", name)
+    assert stored_names(disk) == {"lost+found"}
