@@ -15,6 +15,7 @@ ARM_KERNELS = {"arm64": "linux-image-arm64", "armhf": "linux-image-armmp-lpae"}
 HOUR = 3600
 
 RUNTIME = "nbdkit libnbd0 liburing2 libsodium23 libargon2-1 libjson-c5 libnl-genl-3-200 libinih1"
+LIBFUSE = {"bookworm": "libfuse3-3", "trixie": "libfuse3-4"}
 NO_DOCUMENTS = [
     f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "info")
 ] + ["--dpkgopt=force-unsafe-io"]
@@ -70,7 +71,9 @@ def system(suite):
     """A tree that boots: systemd, udev, a kernel and logins, and what the package depends on."""
     base = "systemd systemd-sysv udev dbus kmod procps e2fsprogs fdisk fio fuse3 libnbd-bin"
     desktop = "login libpam-systemd sudo bash-completion dosfstools exfatprogs fuse2fs"
-    packages = f"{RUNTIME} {base} {desktop} tiny-initramfs linux-image-amd64".split()
+    work = "git rsync sqlite3 attr"
+    kernel = "tiny-initramfs linux-image-amd64"
+    packages = f"{RUNTIME} {LIBFUSE[suite]} {base} {desktop} {work} {kernel}".split()
     drivers = "--include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4"
     initramfs = f"""--customize-hook=chroot "$1" sh -c '
         mktirfs -o /boot/initramfs -m no -M no {drivers} $(ls /lib/modules)'"""
