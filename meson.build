@@ -15,8 +15,10 @@ subdir('crypto')
 
 if not get_option('crypto_only')
     hardening = ['-fstack-protector-strong']
+    private_dir = get_option('libdir') / 'nbdcrypt'
     threads = dependency('threads')
     argon2 = dependency('libargon2')
+    ext2fs = dependency('ext2fs')
     json_c = dependency('json-c')
     openssl = dependency('libcrypto')
     sodium = dependency('libsodium')
@@ -27,11 +29,12 @@ if not get_option('crypto_only')
     subdir('volume')
     subdir('plugin')
     subdir('bridge')
+    subdir('mend')
     subdir('config')
     subdir('daemon')
     command = executable('nbdcrypt', daemon_sources, c_args: daemon_args,
                          dependencies: daemon_deps, install: true)
-    alias_target('product', command, modules, bridge)
+    alias_target('product', command, modules, bridge, mend)
     subdir('systemd')
     subdir('docs/man')
 endif

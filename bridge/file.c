@@ -154,8 +154,12 @@ static void answer(struct transfer *transfer, int result)
 {
     struct file_call *call = (struct file_call *)transfer;
     struct file *file = call->file;
-    if (transfer->kind != TRANSFER_READ)
+    if (transfer->kind == TRANSFER_FLUSH) {
+        file->flushed_writes = MAX(file->flushed_writes, call->covers);
+    } else if (transfer->kind != TRANSFER_READ) {
+        file->ended_writes++;
         ahead_forget(&file->ahead, transfer->bytes, transfer->offset);
+    }
     if (result < 0 && transfer->kind != TRANSFER_READ && !file->failure) {
         file->failure = -result;
         start_refusing(file);
@@ -189,7 +193,7 @@ static void pass_on(fuse_req_t request, enum transfer_kind kind, void *data, uin
         .offset = offset,
         .done = answer,
     };
-    file->written |= kind == TRANSFER_WRITE || kind == TRANSFER_ZERO;
+    call->covers = file->ended_writes;
     call->overran = kind != TRANSFER_READ && call->transfer.bytes < bytes;
     if (call->overran) {
         file->overrun = true;
@@ -197,7 +201,8 @@ static void pass_on(fuse_req_t request, enum transfer_kind kind, void *data, uin
     }
     if (kind != TRANSFER_READ && file->failure)
         answer(&call->transfer, -file->failure);
-    else if (kind != TRANSFER_FLUSH && call->transfer.bytes == 0)
+    else if (kind == TRANSFER_FLUSH ? call->covers == file->flushed_writes
+                                    : call->transfer.bytes == 0)
         answer(&call->transfer, 0);
     else if (kind == TRANSFER_READ)
         ahead_read(&file->ahead, &call->transfer);
@@ -233,20 +238,18 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t inode, int mode, off_t o
         pass_on(request, TRANSFER_ZERO, NULL, bytes, offset);
 }
 
-/* The kernel has sent all cached writes by now, and has their answers. */
+/* The kernel has sent all cached writes by now, and has their answers. If there have been none
+ * since the last flush, the disk is left asleep. */
 static void on_fsync(fuse_req_t request, fuse_ino_t inode, int data_only,
                      struct fuse_file_info *opened)
 {
     (void)inode, (void)data_only, (void)opened;
-    if (file_of(request)->relay->readonly)
-        fuse_reply_err(request, 0);
-    else
-        pass_on(request, TRANSFER_FLUSH, NULL, 0, 0);
+    pass_on(request, TRANSFER_FLUSH, NULL, 0, 0);
 }
 
 static void on_close(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *opened)
 {
-    if (is_writer(opened) && file_of(request)->written)
+    if (is_writer(opened))
         on_fsync(request, inode, false, opened);
     else
         fuse_reply_err(request, 0);

@@ -15,7 +15,8 @@ struct file_call {
     struct transfer transfer;
     struct file *file;
     fuse_req_t request;
-    bool overran; /* a write that went past the end */
+    bool overran;    /* a write that went past the end */
+    uint64_t covers; /* a flush: how many writes had ended before it */
     void *buffer;
 };
 
@@ -28,7 +29,7 @@ struct file {
     fuse_ino_t inode;
     struct timespec changed;
     unsigned open_count;
-    bool written; /* ever */
+    uint64_t ended_writes, flushed_writes;
     int failure;  /* the errno of the first write or flush that failed, or 0 */
     bool overrun; /* someone has written past the end, and the kernel thinks the file longer */
     struct file_call calls[FILE_MAX_CALLS];

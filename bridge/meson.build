@@ -1,4 +1,3 @@
-private_dir = get_option('libdir') / 'nbdcrypt'
 bridge = executable('nbdcrypt-bridge', files('ahead.c', 'file.c', 'main.c', 'relay.c'),
                     c_args: hardening,
                     dependencies: [base_dep, dependency('fuse3'), dependency('libnbd')],

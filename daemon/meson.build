@@ -7,7 +7,8 @@ daemon_sources = files(
     'key/sources.c', 'key/unlock.c',
     'mount/footprint.c', 'mount/fuse2fs.c', 'mount/mount.c', 'mount/unmount.c',
     'options/options.c', 'options/settings.c',
-    'route/device.c', 'route/disk.c', 'route/fuse.c', 'route/kernel.c', 'route/route.c',
+    'route/device.c', 'route/disk.c', 'route/fuse.c', 'route/kernel.c', 'route/restart.c',
+    'route/route.c',
     'server/listener.c', 'server/server.c',
     'service/generator.c', 'service/scope.c', 'service/sleep.c', 'service/systemd.c',
     'system/interrupt.c', 'system/launcher.c', 'system/mounts.c', 'system/new_file.c',
@@ -17,7 +18,7 @@ daemon_sources = files(
     'verbs/grow.c', 'verbs/header.c', 'verbs/import.c', 'verbs/import_check.c', 'verbs/info.c',
     'verbs/key.c', 'verbs/mkfs.c', 'verbs/open.c', 'verbs/resize.c', 'verbs/serve.c',
     'verbs/service.c', 'verbs/status.c', 'verbs/verify.c')
-daemon_deps = [config_dep, io_dep, volume_dep, dependency('blkid'), dependency('libnbd'),
+daemon_deps = [config_dep, io_dep, volume_dep, ext2fs, dependency('blkid'), dependency('libnbd'),
                dependency('libnl-genl-3.0'), dependency('libsystemd'), dependency('mount')]
 
 unit_dir = get_option('prefix') / 'lib/systemd/system'

@@ -3,9 +3,11 @@
 #include "daemon/mount/fuse2fs.h"
 
 #include "base/text.h"
-#include "daemon/system/process.h"
+#include "daemon/system/mounts.h"
+#include "daemon/system/parts.h"
 #include "daemon/system/report.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #define FEATURES_LABEL "\nFilesystem features:" /* dumpe2fs does not translate it */
@@ -53,4 +55,41 @@ bool fuse2fs_check_features(const struct record *record)
         report_hint("the kernel handles them: close it, and mount it with sudo and no --route");
     }
     return unreplayed;
+}
+
+/* With our library, fuse2fs refuses a name that is too long. Without, it finds no such file. */
+static void warn_unless_mended(const struct record *record)
+{
+    auto_free char *path = text_format("%s/%0*d", record->mount_point, NAME_MAX + 1, 0);
+    if (!path || access(path, F_OK) == 0 || errno != ENOENT || record->readonly)
+        return;
+    report_warning("fuse2fs has not loaded the library that mends its faults: it may keep changes "
+                   "in memory until it is closed, and damage files that are overwritten");
+    report_hint("install a fuse2fs that is linked dynamically; or mount with sudo and no --route");
+}
+
+int fuse2fs_start(struct helper *fuse2fs, const struct record *record, const char *options,
+                  struct error *error)
+{
+    auto_free char *library = NULL;
+    int result = part_find(PART_MEND, &library, error);
+    if (result < 0)
+        return result;
+    /* By descriptor, since LD_PRELOAD cannot hold a path with a space or a colon. */
+    auto_close int library_fd = open(library, O_RDONLY | O_CLOEXEC);
+    if (library_fd < 0)
+        return error_system(error, errno, "cannot open %s", library);
+
+    /* One thread, which the library needs. With more, libfuse 2 can also hide a file for an unlink
+     * just as another thread closes it, and then nobody removes the hidden copy. */
+    const struct process_request request = {
+        .argv = (const char *const[]){ "fuse2fs", record->device, record->mount_point, "-f", "-s",
+                                       "-o", options, NULL },
+        .fds = &library_fd,
+        .environment = (const char *const[]){ "LD_PRELOAD=/proc/self/fd/3", NULL },
+    };
+    result = mounts_start_fuse(fuse2fs, request, record->mount_point, -1, NULL, error);
+    if (result == 0)
+        warn_unless_mended(record);
+    return result;
 }

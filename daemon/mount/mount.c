@@ -268,12 +268,7 @@ static int mount_with_fuse2fs(const struct mount_task *task, struct helper *fuse
     if (!options)
         return error_no_memory(error);
 
-    /* One thread: with more, libfuse 2 can hide a file for an unlink just as another thread closes
-     * it, and then nobody removes the hidden copy. fuse2fs serves one request at a time anyway. */
-    const char *argv[] = {
-        "fuse2fs", record->device, record->mount_point, "-f", "-s", "-o", options, NULL,
-    };
-    result = mounts_start_fuse(fuse2fs, argv, record->mount_point, -1, NULL, error);
+    result = fuse2fs_start(fuse2fs, record, options, error);
     if (result < 0) /* it tells of damage only in its advice */
         return strstr(helper_output(fuse2fs).text, "e2fsck") ? blame_filesystem(task, NULL, error)
                                                              : result;

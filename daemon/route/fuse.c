@@ -5,6 +5,7 @@
  * changed. */
 #include "base/text.h"
 #include "daemon/route/device.h"
+#include "daemon/route/restart.h"
 #include "daemon/route/route.h"
 #include "daemon/server/server.h"
 #include "daemon/system/mounts.h"
@@ -41,8 +42,8 @@ static int start_bridge(struct link *link, struct error *error)
         return error_system(error, errno, "cannot make %s", directory.text);
     record->connections = 1;
     const char *argv[] = { program, socket.text, directory.text, RECORD_FUSE_NAME, NULL };
-    return mounts_start_fuse(&link->bridge, argv, directory.text, server_death_fd(link->server),
-                             link->waiter, error);
+    return mounts_start_fuse(&link->bridge, (struct process_request){ .argv = argv },
+                             directory.text, server_death_fd(link->server), link->waiter, error);
 }
 
 static int attach_fuse(struct link *link, struct error *error)
@@ -61,7 +62,7 @@ static int tend(struct link *link, struct error *error)
     if (!server_has_died(link->server))
         return 0;
     server_await_exit(link->server);
-    return waiter_wait(link->waiter, -1, 0) < 0 ? 0 : route_restart_server(link, error);
+    return waiter_wait(link->waiter, -1, 0) < 0 ? 0 : restart_server(link, error);
 }
 
 const struct route route_fuse = {

@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "daemon/route/device.h"
+#include "daemon/route/restart.h"
 #include "daemon/route/route.h"
 #include "daemon/server/server.h"
 
@@ -318,7 +319,7 @@ static int restart(struct link *link, struct error *error)
     if (device->fruitless_restarts > MAX_FRUITLESS_RESTARTS)
         return error_set(error, EIO, "nbdkit keeps dying");
 
-    int result = route_restart_server(link, error) ?: reconnect(link, error);
+    int result = restart_server(link, error) ?: reconnect(link, error);
     /* If this server is dead already, the next round replaces it. */
     return result == -ECONNREFUSED && server_has_died(link->server) ? 0 : result;
 }

@@ -3,7 +3,6 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/route/device.h"
-#include "daemon/system/report.h"
 
 #include <string.h>
 
@@ -64,17 +63,6 @@ int route_choose(const struct route **route, const char *wanted, bool mounting, 
         error_hint(error, "%s%s %s", error->hint, route_name_at(i + 1) ? "," : " or",
                    routes[i]->name);
     return -EINVAL;
-}
-
-int route_restart_server(struct link *link, struct error *error)
-{
-    if (server_restart(link->server, error) < 0) {
-        error_prefix(error, "nbdkit died and was not restarted");
-        return error_as(error, ENOTRECOVERABLE);
-    }
-    link->record->restarts++;
-    report_warning("%s: nbdkit died or lost a connection, and was restarted", link->record->name);
-    return 0;
 }
 
 void route_detach(const struct record *record)

@@ -53,8 +53,5 @@ const struct route *route_of(const struct record *record);
 int route_choose(const struct route **route, const char *wanted, bool mounting,
                  struct error *error);
 
-/* For tend, once nbdkit has exited: start the next, and count that. */
-int route_restart_server(struct link *link, struct error *error);
-
 /* Take the block device's name away and let go of it. It is free once nobody has it open. */
 void route_detach(const struct record *record);

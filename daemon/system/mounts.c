@@ -33,15 +33,12 @@ bool mounts_is_networked(const char *path, const char *except)
            !(except && mnt_fs_match_fstype(mount, except));
 }
 
-int mounts_start_fuse(struct helper *helper, const char *const *argv, const char *directory,
+int mounts_start_fuse(struct helper *helper, struct process_request request, const char *directory,
                       int death_fd, struct waiter *waiter, struct error *error)
 {
-    struct process_request request = {
-        .argv = argv,
-        .own_session = true,
-        .shielded = death_fd >= 0,
-        .parent_death_signal = death_fd >= 0 ? SIGKILL : 0,
-    };
+    request.own_session = true;
+    request.shielded = death_fd >= 0;
+    request.parent_death_signal = death_fd >= 0 ? SIGKILL : 0;
     int result = helper_start(helper, request, error);
     /* No time limit: replaying a journal on a slow disk takes as long as it takes. */
     while (result == 0 && !mounts_has_point(directory)) {

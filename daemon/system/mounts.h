@@ -26,7 +26,7 @@ bool mounts_is_networked(const char *path, const char *except);
 /* Start a FUSE server, and wait until it has mounted directory. One that talks to nbdkit comes with
  * the descriptor that tells of nbdkit's death, and like nbdkit is stopped by nothing but
  * helper_clear or the end of the calling thread. Others have -1. waiter may be null. */
-int mounts_start_fuse(struct helper *helper, const char *const *argv, const char *directory,
+int mounts_start_fuse(struct helper *helper, struct process_request request, const char *directory,
                       int death_fd, struct waiter *waiter, struct error *error);
 
 /* Unmount what is on top at path. -EBUSY if it is in use. */

@@ -13,6 +13,7 @@ static const struct part_row {
     [PART_FILTER] = { "nbdkit-crypt-filter.so", "plugin", "nbdkit/filters" },
     [PART_PLUGIN] = { "nbdkit-uring-plugin.so", "plugin", "nbdkit/plugins" },
     [PART_BRIDGE] = { "nbdcrypt-bridge", "bridge", "nbdcrypt" },
+    [PART_MEND] = { "nbdcrypt-mend.so", "mend", "nbdcrypt" },
 };
 
 int part_find(enum part part, char **found, struct error *error)

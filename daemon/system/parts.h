@@ -7,6 +7,7 @@ enum part {
     PART_FILTER,
     PART_PLUGIN,
     PART_BRIDGE,
+    PART_MEND,
 };
 
 /* Beside the command in a build tree, or where it was installed, even if that tree has moved. The

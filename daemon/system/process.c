@@ -226,9 +226,9 @@ int helper_start(struct helper *helper, struct process_request request, struct e
     if (fd < 0 || ftruncate(fd, sizeof(struct helper_output) - 1) < 0 ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) < 0)
         return error_system(error, errno, "cannot start %s", helper->program);
-    const int fds[] = { -1, fd, fd };
+    const int fds[] = { -1, fd, fd, request.fds ? request.fds[0] : -1 };
+    request.fd_count = request.fds ? 4 : 3;
     request.fds = fds;
-    request.fd_count = 3;
     pid_t pid = 0;
     int result = process_start(&pid, &request, error);
     helper->pid = pid;

@@ -57,6 +57,7 @@ struct helper {
 
 #define HELPER_NONE ((struct helper){ .output_fd = -1 })
 
+/* request.fds, unless it is null, is one descriptor, which becomes its number 3. */
 int helper_start(struct helper *helper, struct process_request request, struct error *error);
 
 /* Wait for its end, up to timeout_ms (-1 for ever). Returns 0 if it succeeded or never ran,

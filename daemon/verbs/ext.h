@@ -1,6 +1,5 @@
-/* What e2fsck cannot mend by itself in an ext filesystem on a volume. The layout is that of Linux's
- * Documentation/filesystems/ext4. Nothing is changed unless its checksums (metadata_csum, which
- * mkfs.ext4 sets by default) prove that we have understood it. */
+/* What e2fsck cannot mend by itself in an ext filesystem on a volume. Nothing is changed unless its
+ * checksums (metadata_csum, which mkfs.ext4 sets by default) prove that we have understood it. */
 #pragma once
 
 #include "base/error.h"
