@@ -3,12 +3,13 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
 from pathlib import Path
 
-from support import nbdcrypt, run, tool
+from support import Volume, nbdcrypt, run, tool
 
 
 def volumes(*arguments):
@@ -88,6 +89,18 @@ def plain_copy(volume):
 def stored(volume, path):
     """A file's contents as the image holds them, read without mounting."""
     return run(tool("debugfs"), "-R", f"cat {path}", plain_copy(volume)).stdout
+
+
+def stored_after_a_cut(volume, command):
+    """What debugfs finds in the image as it is now; or None if it needs more than its journal."""
+    copy = Volume(volume.path.with_suffix(".copy"), volume.key_file)
+    shutil.copy(volume.path, copy.path)
+    plain = volume.path.with_suffix(".plain")
+    plain.write_bytes(copy.read())
+    run(tool("e2fsck"), "-p", "-E", "journal_only", plain, status=None)
+    if run(tool("e2fsck"), "-fn", plain, status=None).returncode != 0:
+        return None
+    return run(tool("debugfs"), "-R", command, plain).out
 
 
 @contextlib.contextmanager

@@ -84,7 +84,7 @@ def test_force_reaches_the_supervisor_of_a_stalled_mount(place, disk, name, spel
     nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse")
     (place / "mnt/file").write_text("kept")
     staff = children(status(name)["pid"])
-    with stopped(staff["fuse2fs"]), stopped(staff["nbdfuse"]):
+    with stopped(staff["fuse2fs"]), stopped(staff["nbdcrypt-bridge"]):
         time.sleep(FUSE_CACHE_SECONDS)
         closing = start("close", "--force", f"{place}/{spelling.format(name=name)}")
         eventually(lambda: is_asking(closing, place, name))
@@ -95,7 +95,7 @@ def test_force_reaches_the_supervisor_of_a_stalled_mount(place, disk, name, spel
 @needs_root
 def test_a_stalled_loop_volume_holds_up_no_other(place, blank, name):
     nbdcrypt("open", *blank.arguments, "--route", "loop")
-    with stopped(children(status(name)["pid"])["nbdfuse"]):
+    with stopped(children(status(name)["pid"])["nbdcrypt-bridge"]):
         time.sleep(FUSE_CACHE_SECONDS)
         other = Volume.format(place / "other.img", "--label", f"{name}-2", size=MIB)
         with loop_device(other.path):

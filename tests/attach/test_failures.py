@@ -1,8 +1,8 @@
 """Refusals, half-done opens, signals and crashes on the FUSE routes."""
 
-import contextlib
 import os
 import random
+import shutil
 import signal
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from attach.driving import (
     stored,
     volumes,
 )
-from support import MIB, Volume, nbdcrypt, run, tool
+from support import BUILD, MIB, NBDCRYPT, Volume, nbdcrypt, run, tool
 
 DATA = random.Random(6).randbytes(MIB)
 
@@ -58,13 +58,11 @@ def test_a_registry_that_others_can_change_is_refused(place, blank):
 
 def test_a_missing_program_is_named_with_its_package(place, disk):
     (place / "bin").mkdir()
-    for present, advice in [("nbdkit", "libnbd-bin"), ("nbdfuse", "fuse2fs")]:
-        for program in (present, "fusermount3"):
-            with contextlib.suppress(FileExistsError):
-                (place / "bin" / program).symlink_to(tool(program))
-        command = ("mount", *disk.arguments, place / "mnt", "--route", "fuse")
-        done = nbdcrypt(*command, status=4, env=os.environ | {"PATH": str(place / "bin")})
-        assert f"apt install {advice}" in done.err
+    for program in ("nbdkit", "fusermount3"):
+        (place / "bin" / program).symlink_to(tool(program))
+    command = ("mount", *disk.arguments, place / "mnt", "--route", "fuse")
+    done = nbdcrypt(*command, status=4, env=os.environ | {"PATH": str(place / "bin")})
+    assert "apt install fuse2fs" in done.err
 
 
 def test_a_wrong_key_leaves_nothing(place, disk):
@@ -87,25 +85,27 @@ def test_bad_mount_options_undo_the_open(place, disk, route):
 
 
 def test_a_helper_that_fails_undoes_the_open(place, disk, route):
-    (place / "nbdfuse").write_text("#!/bin/sh\necho out of order >&2\nexit 1\n")
-    (place / "nbdfuse").chmod(0o755)
-    environment = os.environ | {"PATH": f"{place}:{os.environ['PATH']}"}
-    done = nbdcrypt("open", *disk.arguments, "--route", route, status=4, env=environment)
-    assert "nbdfuse failed: out of order" in done.err
+    command = shutil.copy(NBDCRYPT, place)  # it looks for its parts beside itself
+    (place / "plugin").symlink_to(BUILD / "plugin")
+    (place / "bridge").mkdir()
+    (place / "bridge/nbdcrypt-bridge").write_text("#!/bin/sh\necho out of order >&2\nexit 1\n")
+    (place / "bridge/nbdcrypt-bridge").chmod(0o755)
+    done = run(command, "open", *disk.arguments, "--route", route, status=4)
+    assert "nbdcrypt-bridge failed: out of order" in done.err
     assert_nothing_left(place, disk)
 
 
-def test_a_damaged_filesystem_is_told_from_a_damaged_header_and_mended(place, disk, name, route):
+def test_a_damaged_filesystem_is_told_from_a_damaged_header_and_mended(place, disk, route):
     with disk.connect() as handle:
         inode_table = int.from_bytes(handle.pread(4, 4096 + 8), "little")
         handle.pwrite(bytes(256), inode_table * 4096 + 256)  # the root directory's inode
     mount = ("mount", *disk.arguments, place / "mnt", "--route", route)
     refusal = nbdcrypt(*mount, status=4).err
-    assert "opens, but its ext4 filesystem is damaged" in refusal and "e2fsck" in refusal
+    assert "opens, but its ext4 filesystem is damaged" in refusal
+    assert refusal.endswith(f"nbdcrypt check {disk.path} --repair\n")
     assert_nothing_left(place, disk)
 
-    run(tool("e2fsck"), "-fy", nbdcrypt("open", *disk.arguments).out.strip(), status=1)
-    nbdcrypt("close", name)
+    nbdcrypt("check", *disk.arguments, "--repair", "--force")
     nbdcrypt(*mount)
     assert (place / "mnt/lost+found").is_dir()
 
@@ -146,15 +146,15 @@ def test_what_a_killed_supervisor_leaves_is_cleared(place, disk, name, route, ve
     assert_nothing_left(place, disk)
 
 
-def test_a_dead_server_leaves_a_mount_that_fails_until_it_is_closed(place, disk, name, route):
+def test_a_dead_bridge_leaves_a_mount_that_fails_until_it_is_closed(place, disk, name, route):
     nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route)
     before = status(name)
     with sleeper(cwd=place / "mnt") as user:
-        os.kill(before["server_pid"], signal.SIGKILL)
+        os.kill(children(before["pid"])["nbdcrypt-bridge"], signal.SIGKILL)
         eventually(lambda: has_ended(before["pid"]))
         after = status(name)
         assert (after["state"], after["mount_points"]) == ("failed", [str(place / "mnt")])
-        assert "nbdkit died" in after["failure"]
+        assert "nbdcrypt-bridge" in after["failure"]
         with pytest.raises(OSError), (place / "mnt/file").open("wb") as file:
             file.write(DATA)
             os.fsync(file.fileno())

@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 import pytest
-from attach.driving import eventually, plain_copy
+from attach.driving import (children, eventually, plain_copy, status, stopped, stored, stored_after_a_cut)
 from stack.helpers import sparse
 from support import MIB, NBDCRYPT, ROOT, nbdcrypt, run, tool
 
@@ -131,3 +131,42 @@ def test_a_deleted_file_lasts_just_as_long_as_it_is_open(place, disk, name):
     eventually(lambda: os.listdir(place / "mnt") == ["lost+found"])
     nbdcrypt("close", name)
     assert stored_names(disk) == {"lost+found"}
+
+
+def test_a_name_that_is_too_long_is_refused(place, disk, name):
+    mount(place, disk)
+    (place / "mnt" / ("x" * 255)).touch()
+    for length in (256, 300):
+        with pytest.raises(OSError, match="too long"):
+            (place / "mnt" / ("y" * length)).touch()
+    nbdcrypt("close", name)
+    assert stored_names(disk) == {"lost+found", "x" * 255}
+
+
+def test_a_preallocated_file_can_be_filled_in_any_order(place, disk, name):
+    mount(place, disk)
+    data = random.Random(7).randbytes(4 * MIB)
+    with (place / "mnt/file").open("w+b", buffering=0) as file:
+        os.posix_fallocate(file.fileno(), 0, len(data))
+        for number in range(1024):
+            offset = number * 389 % 1024 * 4096
+            os.pwrite(file.fileno(), data[offset : offset + 4096], offset)
+    nbdcrypt("close", name)
+    assert stored(disk, "file") == data
+
+
+@pytest.mark.parametrize("synced", [".", "lost+found", "old"])
+def test_any_fsync_writes_everything_out(place, disk, name, synced):
+    mount(place, disk)
+    (place / "mnt/old").touch()
+    run("sh", "-ec", f"mkdir new; sync {synced}", cwd=place / "mnt")
+    with stopped(children(status(name)["pid"])["fuse2fs"]):
+        assert "Type: directory" in (stored_after_a_cut(disk, "stat new") or "")
+
+
+def test_a_fuse2fs_that_has_not_loaded_the_mends_is_warned_of(place, disk):
+    (place / "fuse2fs").write_text(f'#!/bin/sh\nLD_PRELOAD= exec {tool("fuse2fs")} "$@"\n')
+    (place / "fuse2fs").chmod(0o755)
+    environment = os.environ | {"PATH": f"{place}:{os.environ['PATH']}"}
+    done = nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse", env=environment)
+    assert "has not loaded the library" in done.err

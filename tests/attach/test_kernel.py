@@ -187,7 +187,7 @@ def test_a_killed_supervisor_is_cleared_up(vm):
     vm.unplug(drive.image)
 
 
-def as_nobody(vm, script):
+def as_nobody(vm, script, **options):
     reachable = " ".join(f"'{directory}'" for directory in (BUILD, *BUILD.parents))
     vm.run(f"""
         modprobe fuse
@@ -196,7 +196,7 @@ def as_nobody(vm, script):
         install -d -o nobody /run/home
     """)
     shell = "setpriv --reuid nobody --regid nogroup --clear-groups sh -e"
-    return vm.run(shell, input=script.encode())
+    return vm.run(shell, input=script.encode(), **options)
 
 
 def test_an_ordinary_user_formats_and_mounts_without_root(vm):
@@ -260,6 +260,26 @@ def test_twice_the_memory_is_written(vm, options):
     drive.close()
     drive.check()
     vm.unplug(drive.image)
+
+
+@pytest.mark.full
+def test_an_ordinary_user_writes_twice_the_memory(vm):
+    """Without root, nothing can be marked as part of the write-back path."""
+    image = sparse(vm.share / "home.img", (2 * MEMORY_MIB + 256) * MIB)
+    vm.run(f"mkfs.ext4 -q {(host := vm.plug(image))}; mkdir -p /run/home; mount {host} /run/home")
+    script = f"""
+        cd /run/home
+        echo key | nbdcrypt format a.img --size {2 * MEMORY_MIB + 64}M --filesystem ext4 {KDF}
+        echo key | nbdcrypt mount a.img mnt
+        dd if=/dev/zero of=mnt/file bs=1M count={2 * MEMORY_MIB}
+        nbdcrypt status --json a
+        nbdcrypt close a
+        echo key | nbdcrypt check a.img
+    """
+    shown = as_nobody(vm, script, timeout=1800).out
+    assert re.search(r'"restarts": *0', shown) and "sound: ext4" in shown
+    vm.run("umount /run/home")
+    vm.unplug(image)
 
 
 def test_discards_reach_the_disk_only_when_allowed(vm):

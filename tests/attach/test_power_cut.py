@@ -1,4 +1,4 @@
-"""Cutting a virtual machine's power under ext4 on the kernel route.
+"""Cutting a virtual machine's power under ext4.
 
 The guest's page cache and nbdkit's memory are lost; what had reached the emulated disk is not.
 """
@@ -8,7 +8,7 @@ import shutil
 import time
 
 import pytest
-from attach.driving import eventually
+from attach.driving import eventually, stored_after_a_cut
 from support import MIB, Volume, run, tool
 from vm.machine import boot
 
@@ -75,3 +75,22 @@ def test_no_flushed_file_is_lost(place, full):
             vm.cut_power()
         for disk in disks:
             assert_intact(disk, flushed(disk))
+
+
+@pytest.mark.full
+def test_a_mount_that_has_been_idle_is_whole(place):
+    """Nobody flushes, and Linux would wait for half a minute."""
+    disks = {
+        route: Volume.format(place / f"{route}.img", "--filesystem", "ext4", size=16 * MIB)
+        for route in ("loop", "fuse")
+    }
+    with boot(place, disks=[disk.path for disk in disks.values()]) as vm:
+        for route, disk in disks.items():
+            mount = MOUNT.format(name=route, device=vm.device(disk.path))
+            vm.run(mount.replace("--route kernel", f"--route {route}"))
+        vm.run("for route in loop fuse; do seq 1 4001 > /mnt/$route/1; mkdir /mnt/$route/2; done")
+        vm.run("sleep 10")
+        vm.cut_power()
+    for disk in disks.values():
+        assert stored_after_a_cut(disk, "cat 1") == contents(1)
+        assert "Type: directory" in stored_after_a_cut(disk, "stat 2")

@@ -66,7 +66,7 @@ def test_a_damaged_sector_is_not_a_dead_server(place, name):
     assert shown["state"] == "open" and shown["failed_checks"] > 0
 
 
-@pytest.mark.parametrize("program", ["nbdkit", "nbdfuse", "fuse2fs"])
+@pytest.mark.parametrize("program", ["nbdkit", "nbdcrypt-bridge", "fuse2fs"])
 def test_a_program_that_is_stopped(place, disk, name, program):
     nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse")
     with stopped(children(status(name)["pid"])[program]):

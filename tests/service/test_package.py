@@ -25,6 +25,8 @@ def test_the_package_is_whole(suite):
         "usr/bin/nbdcrypt",
         "nbdkit/filters/nbdkit-crypt-filter.so",
         "nbdkit/plugins/nbdkit-uring-plugin.so",
+        "nbdcrypt/nbdcrypt-bridge",
+        "nbdcrypt/nbdcrypt-mend.so",
         "systemd/system/nbdcrypt@.service",
         "systemd/system/sleep.target.wants/nbdcrypt-sleep.service",
         "systemd/system-generators/nbdcrypt-generator",

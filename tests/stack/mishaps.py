@@ -1,15 +1,47 @@
-"""Filesystems that lack features or room, and signals that arrive at an exact moment."""
+"""Filesystems that lack features or room, and faults and signals that come at an exact moment."""
 
 import contextlib
+import ctypes
+import itertools
+import mmap
 import os
 import signal
 import subprocess
 
 import pytest
 from stack.helpers import background, eventually, sparse
-from support import MIB, NBDCRYPT, run, tool
+from support import BUILD, MIB, NBDCRYPT, run, tool
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Plan(ctypes.Structure):
+    """As in faults.c."""
+
+    _fields_ = [
+        *((name, ctypes.c_int) for name in ("calls", "failing_call", "fault", "flushes_failed")),
+        ("inode", ctypes.c_uint64),
+    ]
+
+    @classmethod
+    def at(cls, tmp, image):
+        with open(sparse(tmp / "plan", ctypes.sizeof(cls)), "r+b") as file:
+            plan = cls.from_buffer(mmap.mmap(file.fileno(), 0))
+        plan.inode = image.stat().st_ino
+        shim = {"LD_PRELOAD": str(BUILD / "tests/stack/faults.so"), "FAULT_PLAN": str(tmp / "plan")}
+        plan.env = {**os.environ, **shim}
+        return plan
+
+    def arm(self, fault, call):
+        self.calls, self.flushes_failed, self.fault, self.failing_call = 0, 0, fault, call
+
+    def each_call(self, fault):
+        """Fail the first call of a run, then the second, until a run has no more."""
+        for call in itertools.count(1):
+            self.arm(fault, call)
+            yield call
+            if self.calls <= call:
+                return
 
 
 @contextlib.contextmanager

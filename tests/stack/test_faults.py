@@ -25,40 +25,12 @@ from stack.helpers import (
     nbdkit,
     sparse,
 )
+from stack.mishaps import Plan
 from support import BUILD, KIB, MIB, NBDCRYPT, QUICK_KDF, Volume, connect, nbdcrypt, run
 
 SHORT, ALLOCATION, HALF_SUBMITTED, EVERY_OTHER = -1, -2, -3, -1
 CARRYOVER_FD = 5  # as in volume/handover.h
 KINDS = pytest.mark.parametrize("kind", [(), ("--authenticated",)], ids=["plain", "authenticated"])
-
-
-class Plan(ctypes.Structure):
-    """As in faults.c."""
-
-    _fields_ = [
-        *((name, ctypes.c_int) for name in ("calls", "failing_call", "fault", "flushes_failed")),
-        ("inode", ctypes.c_uint64),
-    ]
-
-    @classmethod
-    def at(cls, tmp, image):
-        with open(sparse(tmp / "plan", ctypes.sizeof(cls)), "r+b") as file:
-            plan = cls.from_buffer(mmap.mmap(file.fileno(), 0))
-        plan.inode = image.stat().st_ino
-        shim = {"LD_PRELOAD": str(BUILD / "tests/stack/faults.so"), "FAULT_PLAN": str(tmp / "plan")}
-        plan.env = {**os.environ, **shim}
-        return plan
-
-    def arm(self, fault, call):
-        self.calls, self.flushes_failed, self.fault, self.failing_call = 0, 0, fault, call
-
-    def each_call(self, fault):
-        """Fail the first call of a run, then the second, until a run has no more."""
-        for call in itertools.count(1):
-            self.arm(fault, call)
-            yield call
-            if self.calls <= call:
-                return
 
 
 def attempt(call, *arguments):

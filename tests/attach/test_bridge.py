@@ -1,0 +1,158 @@
+"""The bridge: its cache and read-ahead, failed writes, and nbdkit's death beneath it."""
+
+import errno
+import os
+import random
+import signal
+import subprocess
+
+import pytest
+from attach.driving import children, eventually, status, stopped, stored, stored_after_a_cut
+from stack.mishaps import Plan
+from support import KIB, MIB, NBDCRYPT, Volume, nbdcrypt, run
+
+DATA = random.Random(1).randbytes(MIB)
+PIECE = 128 * KIB  # what the bridge reads ahead at a time
+
+
+def opened(volume, route="fuse", **options):
+    return nbdcrypt("open", *volume.arguments, "--route", route, **options).out.strip()
+
+
+def uncache(file):
+    os.fsync(file.fileno())
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def kill_nbdkit(name):
+    os.kill(status(name)["server_pid"], signal.SIGKILL)
+
+
+@pytest.mark.parametrize("kind", [(), ("--authenticated",)], ids=["wide", "authenticated"])
+def test_reads_return_what_was_written_while_nbdkit_is_killed(place, name, route, kind, full):
+    """Each read starts where the last one ended, which is where the bridge has read ahead."""
+    dice, size = random.Random(2), 4 * MIB
+    volume = Volume.format(place / f"{name}.img", *kind, size=size)
+    volume.write(model := bytearray(dice.randbytes(size)))
+    position, kills = 0, 0
+    with open(opened(volume, route), "r+b", buffering=0) as file:
+        for step in range(1500 if full else 60):
+            offset = (position + dice.randrange(8 * PIECE)) % size
+            data = dice.randbytes(min(dice.choice([1, 4096, 5000, 3 * PIECE]), size - offset))
+            os.pwrite(file.fileno(), data, offset)
+            model[offset : offset + len(data)] = data
+            if step % 20 == 10:
+                kill_nbdkit(name)
+                kills += 1
+            uncache(file)
+            length = dice.randint(1, 6) * PIECE
+            assert os.pread(file.fileno(), length, position) == model[position : position + length]
+            position = position + length if position + length < size else 0
+    shown = status(name)
+    assert (shown["state"], shown["restarts"]) == ("open", kills)
+    nbdcrypt("close", name)
+    assert volume.read() == model
+
+
+def test_reading_ahead_into_a_damaged_sector_fails_no_read(place, name):
+    volume = Volume.format(place / f"{name}.img", "--authenticated", size=8 * MIB)
+    volume.write(DATA * 8)
+    with volume.path.open("r+b") as image:
+        image.seek(-MIB, os.SEEK_END)
+        image.write(bytes(16))
+    read = b""
+    with open(opened(volume), "rb", buffering=0) as file:
+        with pytest.raises(OSError, match="Input/output"):
+            while piece := file.read(4096):
+                read += piece
+        assert len(read) > 6 * MIB and read == (DATA * 8)[: len(read)]
+        assert os.pread(file.fileno(), 4096, len(read) + 4096) == (DATA * 8)[len(read) :][4096:8192]
+    nbdcrypt("close", name, status=None)
+    assert f"{len(read)}" in nbdcrypt("verify", *volume.arguments, "--json", status=6).out
+
+
+def test_a_new_nbdkit_keeps_to_the_same_disk(place, disk, name, route):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route)
+    moved = Volume(disk.path.rename(place / "moved.img"), disk.key_file)
+    disk.path.write_bytes(before := moved.path.read_bytes())
+    (place / "mnt/file").write_bytes(DATA)
+    kill_nbdkit(name)
+    nbdcrypt("close", name)
+    assert stored(moved, "file") == DATA and disk.path.read_bytes() == before
+
+
+def test_nbdkit_dies_under_a_close(place, disk, name, route):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route)
+    server = status(name)["server_pid"]
+    (place / "mnt/file").write_bytes(DATA)
+    with stopped(server), subprocess.Popen([NBDCRYPT, "close", name]) as closing:
+        eventually(lambda: f"{place}/mnt " not in run("cat", "/proc/self/mountinfo").out)
+        os.kill(server, signal.SIGKILL)
+    assert closing.returncode == 0 and stored(disk, "file") == DATA
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("call", [1, 2], ids=["write", "flush"])
+@pytest.mark.parametrize("killed", [False, True], ids=["", "and nbdkit dies"])
+def test_a_failure_in_the_background_is_never_hidden(place, blank, name, route, call, killed):
+    blank.write(DATA)
+    plan = Plan.at(place, blank.path)
+    device = opened(blank, route, env=plan.env)
+    with open(device, "r+b", buffering=0) as file:
+        file.read(2 * 4096)
+        plan.arm(errno.EIO, call)
+        os.pwrite(file.fileno(), bytes(4096), 0)  # only cached, so it succeeds
+        if route == "loop":
+            run("sync", device, status=1)
+        eventually(lambda: status(name)["state"] == "failed")
+        if killed:
+            kill_nbdkit(name)
+        with pytest.raises(OSError):
+            os.pwrite(file.fileno(), bytes(4096), 4096)
+            os.fsync(file.fileno())
+        if route == "fuse":
+            with pytest.raises(OSError):
+                file.close()
+    assert status(name)["state"] == "failed"
+    assert nbdcrypt("close", name, status=None).err.count("Input/output error") > 0
+    assert blank.read()[4096:MIB] == DATA[4096:]
+
+
+def test_an_idle_mount_is_whole(place, disk, route):
+    """Even while someone keeps looking at it. Linux would wait for half a minute."""
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route)
+    (place / "mnt/file").write_text("kept")
+    (place / "mnt/last").mkdir()
+
+    def is_whole():
+        os.statvfs(place / "mnt")
+        return "Type: directory" in (stored_after_a_cut(disk, "stat last") or "")
+
+    eventually(is_whole, seconds=25)
+    assert stored_after_a_cut(disk, "cat file") == "kept"
+
+
+def test_the_file_keeps_its_size_like_a_disk(place, name):
+    volume = Volume.format(place / f"{name}.img", size=MIB)
+    device = opened(volume)
+    with open(device, "wb") as file:  # with O_TRUNC
+        file.write(DATA)
+    with pytest.raises(PermissionError):
+        os.truncate(device, 4096)
+    assert "No space left" in run("dd", f"of={device}", "bs=64k", input=DATA * 2, status=1).err
+    eventually(lambda: os.stat(device).st_size == MIB)
+    run("dd", f"of={device}", "conv=notrunc", input=b"still usable")
+    nbdcrypt("close", name)
+    assert volume.read() == b"still usable" + DATA[12:]
+
+
+def test_writes_that_are_only_cached_survive_a_close(place, blank, name):
+    device = opened(blank)
+    with open(device, "r+b", buffering=0) as file:
+        file.write(DATA)
+        with stopped(children(status(name)["pid"])["nbdkit"]):
+            file.write(b"no wait")
+        nbdcrypt("close", "--force", name)
+        with pytest.raises(OSError):
+            file.close()
+    assert blank.read()[: MIB + 7] == DATA + b"no wait"
