@@ -5,9 +5,11 @@ import os
 import random
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from attach.driving import children, eventually, status, stopped, stored, stored_after_a_cut
+from attach.driving import eventually, status, stopped, stored, stored_after_a_cut
 from stack.mishaps import Plan
 from support import KIB, MIB, NBDCRYPT, Volume, nbdcrypt, run
 
@@ -83,12 +85,15 @@ def test_a_new_nbdkit_keeps_to_the_same_disk(place, disk, name, route):
 
 def test_nbdkit_dies_under_a_close(place, disk, name, route):
     nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", route)
-    server = status(name)["server_pid"]
+    shown = status(name)
     (place / "mnt/file").write_bytes(DATA)
-    with stopped(server), subprocess.Popen([NBDCRYPT, "close", name]) as closing:
-        eventually(lambda: f"{place}/mnt " not in run("cat", "/proc/self/mountinfo").out)
-        os.kill(server, signal.SIGKILL)
-    assert closing.returncode == 0 and stored(disk, "file") == DATA
+    threads = Path(f"/proc/{shown['pid']}/task")
+    resting = len(list(threads.iterdir()))
+    with stopped(shown["server_pid"]):
+        closing = subprocess.Popen([NBDCRYPT, "close", name])
+        eventually(lambda: len(list(threads.iterdir())) > resting)  # it has begun to write out
+        os.kill(shown["server_pid"], signal.SIGKILL)
+    assert closing.wait() == 0 and stored(disk, "file") == DATA
 
 
 @pytest.mark.unsanitized
@@ -146,13 +151,12 @@ def test_the_file_keeps_its_size_like_a_disk(place, name):
     assert volume.read() == b"still usable" + DATA[12:]
 
 
-def test_writes_that_are_only_cached_survive_a_close(place, blank, name):
-    device = opened(blank)
-    with open(device, "r+b", buffering=0) as file:
-        file.write(DATA)
-        with stopped(children(status(name)["pid"])["nbdkit"]):
-            file.write(b"no wait")
+def test_writes_that_are_only_cached_survive_a_close(blank, name):
+    """By another process, since every child of this one would flush the file as it starts."""
+    work = "import sys; file = open(sys.argv[1], 'r+b', 0); print(file.write(b'kept')); input()"
+    command = [sys.executable, "-uc", work, opened(blank)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        assert writer.stdout.readline() == b"4\n"
         nbdcrypt("close", "--force", name)
-        with pytest.raises(OSError):
-            file.close()
-    assert blank.read()[: MIB + 7] == DATA + b"no wait"
+        writer.kill()
+    assert blank.read()[:4] == b"kept"
