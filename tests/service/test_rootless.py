@@ -128,12 +128,6 @@ PRELUDE = r"""
 
 # By the first words of their rows in the manual.
 PROBES = {
-    "Overwriting a file": Probe(
-        "echo 12345 > a; echo x > a; cat a; echo y > b; cp b a; cat a",
-        "x 345 y 345",
-        "x y",
-        "rm a; echo z > a; [ $(cat a) = z ]; echo 12345 > c; rsync b c; cmp b c",
-    ),
     "Hard links to one file": Probe(
         """perl -e 'open A, ">>a"; link "a", "b"; open B, ">>b";
             syswrite A, "1"; syswrite B, "2"'; cat b""",
@@ -141,15 +135,11 @@ PROBES = {
         "12",
     ),
     # Several tries, in case the mount is written out for being idle.
-    "`sync FILE`": Probe(
-        """
-        for n in 1 2 3; do
-            mkdir $n; sync $n . ~/vault/old; sync -f .; stored $n || { echo lost; break; }
-        done
-        """,
+    "`sync` and": Probe(
+        "for n in 1 2 3; do mkdir $n; sync; sync -f .; stored $n || { echo lost; break; }; done",
         "lost",
         "",
-        "mkdir kept; dd if=/dev/null of=../old conv=notrunc,fsync status=none; stored kept",
+        "mkdir kept; sync ~/vault/old; stored kept",
     ),
     "The journal": Probe(
         """
@@ -199,12 +189,23 @@ PROBES = {
         "b",
         "rm 1M 4k; mv a b",
     ),
-    # These two damage the filesystem, so they come last.
-    "Filling a preallocated file": Probe(
-        "fallocate -l 4M a; [ $(fill a) = 0 ] || echo lost",
+}
+
+MENDED = {
+    "Overwriting a file": Probe(
+        "echo 12345 > a; echo x > a; cat a; echo y > b; cp b a; cat a", "x 345 y 345", "x y"
+    ),
+    "`fsync` of a directory": Probe(
+        "for n in 1 2 3; do mkdir $n; sync $n ~/vault/old; stored $n || { echo lost; break; }; done",
         "lost",
         "",
-        "truncate -s 4M b; [ $(fill b) = 0 ]",
+    ),
+    "Changes stay": Probe("mkdir a; sleep 15; stored a || echo lost", "lost", ""),
+    # These two damage the filesystem, so they come last.
+    "Filling a preallocated file": Probe(
+        "touch a; fallocate -l 4M a 2> /dev/null || fallocate --posix -l 4M a; fill a | grep -cx 0 || :",
+        "0",
+        "1",
     ),
     "A name of over 255 bytes": Probe(
         """
@@ -214,12 +215,13 @@ PROBES = {
         """,
         "44 unreadable",
         "0",
-        f"""
-        here=$PWD; {CLOSE}; {fsck("-fy")} || [ $? = 1 ]; {CLOSE}; {MOUNT}
-        ls $here/bad; [ $(cat $here/bad/a) = kept ]
-        """,
     ),
 }
+
+UNMENDED_MOUNT = rf"""
+    mkdir bare; printf '#!/bin/sh\nLD_PRELOAD= exec %s "$@"\n' $(command -v fuse2fs) > bare/fuse2fs
+    chmod +x bare/fuse2fs; PATH=~/bare:$PATH {MOUNT}
+"""
 
 SOUND = """
     echo old > old; setfattr -n user.note -v kept old; flock old sh -c '! flock -n old true'
@@ -239,24 +241,32 @@ def documented_faults(version):
     heading, *rows = (line[2:].split(" | ") for line in lines if line.startswith("| "))
     assert version in heading, f"the manual has no column for fuse2fs {version}"
     faults = {}
-    for row in (row for row in rows if row != heading):
-        (words,) = (words for words in PROBES if row[0].startswith(words))
+    for row in (row for row in rows if row[0] != heading[0]):
+        (words,) = (words for words in PROBES | MENDED if row[0].startswith(words))
         faults[words] = {"yes": True, "no": False}[row[heading.index(version)]]
     return faults
+
+
+def assert_faults(user, probes, faults, directory):
+    seen, expected = {}, {}
+    for number, (words, probe) in enumerate(probes.items()):
+        place = f"vault/{directory}{number}"
+        enter = f"{PRELUDE}\numask 022; mkdir -p {place}; cd {place}\n"
+        seen[words] = " ".join(user(enter + probe.script).split())
+        expected[words] = probe.faulty if faults[words] else probe.sound
+        if seen[words] == probe.faulty:
+            user(enter + probe.way_round)
+    assert seen == expected
 
 
 def test_the_manual_has_the_faults_of_each_fuse2fs(computer):
     with user_of(computer) as user:
         version = re.search(r"^fuse2fs (\S+)", user("fuse2fs -V"), re.MULTILINE)[1]
         faults = documented_faults(version)
-        assert ("the old end stays" in user(MOUNT)) == faults["Overwriting a file"]
+        assert "warning" not in user(MOUNT)
         user(f"cd vault; {SOUND}\n{CLOSE}; {MOUNT}; cd vault; {STILL_SOUND}")
-
-        seen, expected = {}, {}
-        for number, (words, probe) in enumerate(PROBES.items()):
-            enter = f"{PRELUDE}\numask 022; mkdir -p vault/{number}; cd vault/{number}\n"
-            seen[words] = " ".join(user(enter + probe.script).split())
-            expected[words] = probe.faulty if faults[words] else probe.sound
-            if seen[words] == probe.faulty:
-                user(enter + probe.way_round)
-        assert seen == expected
+        assert_faults(user, PROBES, faults, "left")
+        assert_faults(user, MENDED, dict.fromkeys(MENDED, False), "mended")
+        user(f"{CLOSE}; {fsck('-fn')}; {CLOSE}")
+        assert "has not loaded the library" in user(UNMENDED_MOUNT)
+        assert_faults(user, MENDED, faults, "bare")
