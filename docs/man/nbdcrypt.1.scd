@@ -28,8 +28,8 @@ killed, the next waits up to 15 minutes for its nbdkit to finish flushing.
 
 ```
 nbdcrypt format disk.img --size 2G --filesystem ext4
-nbdcrypt mount disk.img ~/private
-nbdcrypt close ~/private
+sudo nbdcrypt mount disk.img ~/private
+sudo nbdcrypt close ~/private
 
 nbdcrypt check disk.img --repair
 nbdcrypt grow disk.img --size +500M --resize-filesystem
@@ -54,15 +54,15 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 *mount* _IMAGE_ _DIRECTORY_
 	Open the volume and mount its filesystem. What lies on removable media or
 	on another machine gets *nosuid,nodev*. Without root, ext2, ext3 and ext4 are
-	mounted through FUSE, with a warning for each feature that fuse2fs is not
-	known to handle. After *umount*(8) the volume stays open; *mount* then closes
+	mounted through *fuse2fs*(1), which keeps no journal, with a warning for each
+	feature that it is not known to handle. After *umount*(8) the volume stays open; *mount* then closes
 	it and mounts it again. It warns if a sparse image could outgrow the free
 	space of its disk.
 
 *open* _IMAGE_ [_NAME_]
 	Attach the volume as _/dev/nbdcrypt/NAME_, in the background, and print
 	that path. Without root the device is a regular file. Messages go to syslog.
-	On the kernel route, a crash of nbdkit only pauses I/O, for up to 30 seconds.
+	A crash of nbdkit only pauses I/O: on the kernel route, for up to 30 seconds.
 	Never put swap on a volume.
 
 	As root under systemd, *mount* and *open* run the server in a unit of its

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from attach.driving import eventually, status, stopped, stored, stored_after_a_cut
+from attach.driving import eventually, status, stopped, stored, stored_after_a_cut, volumes
 from stack.mishaps import Plan
 from support import KIB, MIB, NBDCRYPT, Volume, nbdcrypt, run
 
@@ -121,6 +121,26 @@ def test_a_failure_in_the_background_is_never_hidden(place, blank, name, route, 
     assert status(name)["state"] == "failed"
     assert nbdcrypt("close", name, status=None).err.count("Input/output error") > 0
     assert blank.read()[4096:MIB] == DATA[4096:]
+
+
+@pytest.mark.unsanitized
+def test_a_failure_that_nobody_asks_about_is_logged(place, blank, name):
+    settings = f"image = {blank.path}\nkey-file = {blank.key_file}\nroute = fuse\n"
+    (place / f"{name}.conf").write_text(settings)
+    plan, log = Plan.at(place, blank.path), place / "log"
+    options = {"env": plan.env | {"NBDCRYPT_CONFIG_DIR": str(place)}, "stderr": log.open("w")}
+    with subprocess.Popen([NBDCRYPT, "service", name], **options) as service:
+        try:
+            eventually(lambda: [volume["state"] for volume in volumes()] == ["open"])
+            with open(status(name)["device"], "r+b", buffering=0) as file:
+                plan.arm(errno.ENOSPC, 1)
+                file.write(bytes(4096))
+                eventually(lambda: f"{name} has failed" in log.read_text())
+                with pytest.raises(OSError):
+                    file.close()
+        finally:
+            service.terminate()
+    assert service.returncode == 4 and "the disk is full" in log.read_text()
 
 
 def test_an_idle_mount_is_whole(place, disk, route):

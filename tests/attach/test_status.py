@@ -201,6 +201,6 @@ def test_a_hint_names_the_partition_and_header_from_any_directory(place, name):
     nbdcrypt("format", *where, *QUICK_KDF, **options)
     refusal = nbdcrypt("mount", *where, "mnt", status=4, **options).err
     assert f"partition 2 of {image} opens, but holds no filesystem" in refusal
-    hinted = shlex.split(refusal.split("nbdcrypt open ")[1].split(";")[0])
+    hinted = shlex.split(refusal.split("nbdcrypt check ")[1].removesuffix("--repair\n"))
     nbdcrypt("open", *hinted, input=options["input"], cwd="/")
     assert status(name)["size"] == 4 * MIB
