@@ -7,7 +7,15 @@ import sys
 import textwrap
 
 import pytest
-from attach.driving import (children, eventually, plain_copy, status, stopped, stored, stored_after_a_cut)
+from attach.driving import (
+    children,
+    eventually,
+    plain_copy,
+    status,
+    stopped,
+    stored,
+    stored_after_a_cut,
+)
 from stack.helpers import sparse
 from support import MIB, NBDCRYPT, ROOT, nbdcrypt, run, tool
 

@@ -1,10 +1,8 @@
 """Storage and memory that fail, and servers that are killed."""
 
 import contextlib
-import ctypes
 import errno
 import itertools
-import mmap
 import os
 import random
 import signal
@@ -26,7 +24,7 @@ from stack.helpers import (
     sparse,
 )
 from stack.mishaps import Plan
-from support import BUILD, KIB, MIB, NBDCRYPT, QUICK_KDF, Volume, connect, nbdcrypt, run
+from support import KIB, MIB, NBDCRYPT, QUICK_KDF, Volume, connect, nbdcrypt, run
 
 SHORT, ALLOCATION, HALF_SUBMITTED, EVERY_OTHER = -1, -2, -3, -1
 CARRYOVER_FD = 5  # as in volume/handover.h
