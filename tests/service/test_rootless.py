@@ -196,16 +196,14 @@ MENDED = {
         "echo 12345 > a; echo x > a; cat a; echo y > b; cp b a; cat a", "x 345 y 345", "x y"
     ),
     "`fsync` of a directory": Probe(
-        "for n in 1 2 3; do mkdir $n; sync $n ~/vault/old; stored $n || { echo lost; break; }; done",
+        "for n in 1 2 3; do mkdir $n; sync $n ../old; stored $n || { echo lost; break; }; done",
         "lost",
         "",
     ),
     "Changes stay": Probe("mkdir a; sleep 15; stored a || echo lost", "lost", ""),
     # These two damage the filesystem, so they come last.
     "Filling a preallocated file": Probe(
-        "touch a; fallocate -l 4M a 2> /dev/null || fallocate --posix -l 4M a; fill a | grep -cx 0 || :",
-        "0",
-        "1",
+        "fallocate --posix -l 4M a; [ $(fill a) = 0 ] || echo lost", "lost", ""
     ),
     "A name of over 255 bytes": Probe(
         """
