@@ -7,6 +7,7 @@
 #include "daemon/attach/closing.h"
 #include "daemon/attach/loop.h"
 #include "daemon/attach/registry.h"
+#include "daemon/image/space.h"
 #include "daemon/mount/unmount.h"
 #include "daemon/route/disk.h"
 #include "daemon/route/route.h"
@@ -78,6 +79,19 @@ static void join_writeback_path(void)
         file_write_text("/proc/self/oom_score_adj", "-900");
 }
 
+/* Without a header, a command that a hint suggests has to describe the volume. */
+static void add_plain_words(struct record *record, const struct image *image)
+{
+    const struct encryption *given = &image->request.encryption;
+    text_append(record->words, sizeof record->words,
+                " --type plain --cipher %s --key-size %zu --sector-size %u"
+                " --offset %ju --skip %ju%s",
+                shell_word(image->spec.cipher).text, image->key->bytes * 8,
+                image->spec.sector_bytes, (uintmax_t)given->offset_sectors,
+                (uintmax_t)given->skip_sectors,
+                given->iv_large_sectors ? " --iv-large-sectors" : "");
+}
+
 static void describe_image(struct record *record, const struct image *image)
 {
     const struct place *data = &image->data;
@@ -86,6 +100,8 @@ static void describe_image(struct record *record, const struct image *image)
     TEXT_COPY(record->backing, data->path);
     TEXT_COPY(record->title, title ?: data->name);
     TEXT_COPY(record->words, words ?: image->words);
+    if (!image->luks)
+        add_plain_words(record, image);
     record_identify(record);
     TEXT_COPY(record->cipher, image->spec.cipher);
     record->sector_bytes = image->spec.sector_bytes;
@@ -104,6 +120,8 @@ static int attach(struct supervisor *supervisor, const struct image *image, stru
     record->discards = image->spec.allow_discards && route->passes_discards && !record->readonly;
     if (image->request.allow_discards && !route->passes_discards)
         report_warning("discards stay off: only the kernel route can pass them safely");
+    if (record->mount_point[0])
+        space_warn_of_shortage(image);
 
     struct record_path socket = record_path(record, RECORD_SOCKET);
     const struct server_request request = {

@@ -4,7 +4,6 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/image/probe.h"
-#include "daemon/image/space.h"
 #include "daemon/mount/fuse2fs.h"
 #include "daemon/route/route.h"
 #include "daemon/system/mounts.h"
@@ -280,22 +279,6 @@ static int mount_with_fuse2fs(const struct mount_task *task, struct helper *fuse
     return blame_filesystem(task, NULL, error);
 }
 
-/* The filesystem inside shows room that is not there, and a write that fails beneath it is lost. */
-static void warn_of_small_host(const struct record *record)
-{
-    struct space space = space_measure(record->backing, record->size_bytes);
-    if (space.unreserved_bytes <= space.free_bytes)
-        return;
-    report_warning("%s can take %s more, but its disk has only %s free: writes beyond that will "
-                   "be lost",
-                   record->title, size_text(space.unreserved_bytes).text,
-                   size_text(space.free_bytes).text);
-    report_hint("free %s there; to reserve it, close the volume and run: %snbdcrypt grow %s "
-                "--size %ju --allocate",
-                size_text(space.unreserved_bytes - space.free_bytes).text, sudo(), record->words,
-                (uintmax_t)record->size_bytes);
-}
-
 int mount_filesystem(const struct record *record, const struct mounting *mounting, bool removable,
                      struct helper *fuse2fs, struct error *error)
 {
@@ -303,8 +286,6 @@ int mount_filesystem(const struct record *record, const struct mounting *mountin
     int result = inspect(record, &task.found, error);
     if (result < 0)
         return result;
-    if (!record->readonly)
-        warn_of_small_host(record);
     return route_of(record)->makes_block_device ? mount_in_kernel(&task, error)
                                                 : mount_with_fuse2fs(&task, fuse2fs, error);
 }

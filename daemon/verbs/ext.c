@@ -6,8 +6,11 @@
 #include <ext2fs/ext2fs.h>
 #include <string.h>
 
-#define BACKUP_BLOCK 32768 /* the second group, with blocks of the next size */
+/* The first backup begins the second group. Rather than leave a last group that is too small to
+ * use, mke2fs shortens them all, in steps of 8 blocks. */
 #define BACKUP_BLOCK_BYTES 4096
+#define MAX_GROUP_BLOCKS 32768
+#define MIN_GROUP_BLOCKS 30720
 #define PIECE_BYTES EXT2_MAX_BLOCK_SIZE
 
 /* Of an inode's first 128 bytes, at least 20 are zero in a real one, whose upper halves and
@@ -16,8 +19,7 @@
 
 DEFINE_RELEASE(ext2_filsys, ext2fs_free); /* which writes nothing of its own accord */
 
-/* NULL unless libext2fs finds its geometry within the format's limits. Block 0 is the usual place.
- */
+/* NULL unless its geometry is within the format's limits. Block 0 is the usual place. */
 static ext2_filsys open_from(const char *device, int flags, int block)
 {
     ext2_filsys fs = NULL;
@@ -39,6 +41,17 @@ static bool leads_to_root(ext2_filsys fs)
            LINUX_S_ISDIR(root.i_mode);
 }
 
+static ext2_filsys open_backup(const char *device, int flags)
+{
+    for (int block = MAX_GROUP_BLOCKS; block >= MIN_GROUP_BLOCKS; block -= 8) {
+        auto_release(ext2fs_free) ext2_filsys fs = open_from(device, flags, block);
+        if (fs && ext2fs_superblock_csum_verify(fs, fs->super) &&
+            fs->super->s_blocks_per_group == (uint32_t)block)
+            return TAKE(fs);
+    }
+    return NULL;
+}
+
 static enum ext_superblock find_superblock(const char *device, int flags, ext2_filsys *found)
 {
     auto_release(ext2fs_free) ext2_filsys first = open_from(device, flags, 0);
@@ -48,8 +61,8 @@ static enum ext_superblock find_superblock(const char *device, int flags, ext2_f
         return is_whole ? EXT_WHOLE : EXT_TORN;
     }
     /* With the groups' first descriptors, which show whether this filesystem is still there. */
-    auto_release(ext2fs_free) ext2_filsys backup = open_from(device, flags, BACKUP_BLOCK);
-    if (!backup || !ext2fs_superblock_csum_verify(backup, backup->super) ||
+    auto_release(ext2fs_free) ext2_filsys backup = open_backup(device, flags);
+    if (!backup ||
         io_channel_read_blk64(backup->io, 1, (int)backup->desc_blocks, backup->group_desc) ||
         !leads_to_root(backup))
         return EXT_ABSENT;
@@ -64,6 +77,7 @@ struct ext_state ext_inspect(const char *device)
     if (state.superblock == EXT_WHOLE) {
         state.needs_replay = ext2fs_has_feature_journal_needs_recovery(fs->super);
         state.is_unclean = fs->super->s_state != EXT2_VALID_FS;
+        state.has_errors = fs->super->s_state & EXT2_ERROR_FS;
     }
     return state;
 }

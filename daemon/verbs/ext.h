@@ -17,6 +17,7 @@ struct ext_state {
     enum ext_superblock superblock;
     bool needs_replay; /* of its journal */
     bool is_unclean;   /* marked as in use, or as having errors */
+    bool has_errors;   /* marked as having them */
 };
 
 /* Never writes. What cannot be read counts as absent. */

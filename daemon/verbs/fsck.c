@@ -54,18 +54,20 @@ static int await_replay(struct fsck_report *report)
                     "mount has done that");
 }
 
-static int examine(void *context, const struct record *record, struct error *error)
+int fsck_examine_device(const struct record *record, struct fsck_report *report,
+                        struct error *error)
 {
-    struct fsck_report *report = context;
-    int result = fsck_identify(record, report, error);
     const struct filesystem *kind = report->kind;
-    if (result < 0 || (result = process_require(kind->examine[0], kind->package, error)) < 0)
+    int result = process_require(kind->examine[0], kind->package, error);
+    if (result < 0)
         return result;
     struct ext_state ext = kind->is_ext ? ext_inspect(record->device) : (struct ext_state){ 0 };
     if (ext.superblock == EXT_TORN)
         return conclude(report, VERDICT_DAMAGED, " has a torn superblock");
     if (ext.superblock == EXT_LOST)
         return conclude(report, VERDICT_DAMAGED, " has lost its superblock, but has a backup");
+    if (ext.needs_replay && ext.has_errors)
+        return conclude(report, VERDICT_DAMAGED, " is marked as having errors");
     if (ext.needs_replay)
         return await_replay(report);
 
@@ -86,6 +88,11 @@ static int examine(void *context, const struct record *record, struct error *err
     if (kind->is_ext || route_of(record)->makes_block_device)
         return result;
     return error_hint(error, "it may need a block device: use sudo");
+}
+
+static int examine(void *report, const struct record *record, struct error *error)
+{
+    return fsck_identify(record, report, error) ?: fsck_examine_device(record, report, error);
 }
 
 void fsck_examine(const struct image *image, struct fsck_report *report)

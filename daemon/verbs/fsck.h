@@ -28,7 +28,11 @@ struct fsck_report {
 /* For a job of filesystem_attach: fill in type and kind, or say why there is no kind. */
 int fsck_identify(const struct record *record, struct fsck_report *report, struct error *error);
 
-/* Never writes. A failure is a finding too. */
+/* For the same job, once there is a kind: fill in the rest, or say why not. Never writes. */
+int fsck_examine_device(const struct record *record, struct fsck_report *report,
+                        struct error *error);
+
+/* Both of those. Never writes. A failure is a finding too. */
 void fsck_examine(const struct image *image, struct fsck_report *report);
 
 /* Whether fsck_repair has anything to do, and a tool to do it with. */

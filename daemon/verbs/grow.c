@@ -207,7 +207,7 @@ static int grow(const struct options *options, struct error *error)
     struct growth growth = {
         .authenticated = volume_spec_is_authenticated(&image->spec),
         .allocate = options->allocate,
-        .was_reserved = space_measure(image->data.path, UINT64_MAX).unreserved_bytes == 0,
+        .was_reserved = space_measure(&image->data, image->data.bytes).unreserved_bytes == 0,
     };
     if ((result = find_old_size(&growth, image, options, error)) < 0)
         return result;

@@ -1,6 +1,8 @@
 #include "daemon/verbs/resize.h"
 
+#include "base/size.h"
 #include "daemon/route/route.h"
+#include "daemon/system/report.h"
 #include "daemon/verbs/fsck.h"
 
 #define E2FSCK_CORRECTED 1
@@ -10,17 +12,22 @@ struct resize_task {
     bool zero_inodes;
 };
 
-/* resize2fs insists on this. */
+static int refuse_damage(const struct record *record, struct error *error)
+{
+    return error_set(error, EUCLEAN,
+                     "its filesystem is damaged" HINT "first run: nbdcrypt check %s --repair",
+                     record->words);
+}
+
+/* resize2fs insists on this. It also replays a journal, which may bring damage to light. */
 static int preen(const struct record *record, struct error *error)
 {
     struct helper_output output;
     int status = filesystem_run_tool((tool_words){ "e2fsck", "-fp" }, record->device,
                                      (struct tool_manner){ 0 }, &output, error);
-    if (status <= E2FSCK_CORRECTED)
-        return status < 0 ? status : 0;
-    return error_set(error, EUCLEAN,
-                     "its filesystem is damaged" HINT "first run: nbdcrypt check %s --repair",
-                     record->words);
+    if (status == E2FSCK_CORRECTED)
+        report_note("e2fsck has checked and tidied the filesystem");
+    return status > E2FSCK_CORRECTED ? refuse_damage(record, error) : MIN(status, 0);
 }
 
 static int prepare(void *context, const struct record *record, struct error *error)
@@ -36,12 +43,16 @@ static int prepare(void *context, const struct record *record, struct error *err
                          kind->type, kind->by_hand);
     if ((result = process_require(kind->enlarge[0], kind->package, error)) < 0)
         return result;
-    if (kind->is_ext)
-        return preen(record, error);
-    if (!route_of(record)->makes_block_device)
+    if (!kind->is_ext && !route_of(record)->makes_block_device)
         return error_set(error, EPERM,
                          "%s grows only while it is mounted, and that takes root" HINT "use sudo",
                          kind->type);
+    if ((result = fsck_examine_device(record, found, error)) < 0)
+        return result;
+    if (found->finding.verdict == VERDICT_DAMAGED)
+        return refuse_damage(record, error);
+    if (kind->is_ext)
+        return preen(record, error);
     if (filesystem_mount(kind, record, error) < 0)
         return error_hint(error, "run: nbdcrypt check %s", record->words);
     return 0;

@@ -4,8 +4,8 @@
 
 #include "daemon/verbs/filesystem.h"
 
-/* Find the filesystem, and refuse one that resize_run could not enlarge. Like a mount, it mends
- * what a crash has left. */
+/* Find the filesystem, and refuse one that resize_run could not enlarge. Like a mount, it
+ * replays a journal. */
 int resize_prepare(const struct image *image, const struct filesystem **kind, struct error *error);
 
 /* Make it fill the volume, if it does not yet. */

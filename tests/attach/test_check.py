@@ -133,13 +133,12 @@ def test_a_torn_superblock_without_a_backup(place, prefix):
 def test_a_superblock_torn_between_two_sizes_is_not_made_to_look_whole(place):
     plain = with_files(place, "-O^has_journal", size=140 * MIB)
     header.write_at(plain, 1024 + 4, struct.pack("<I", 2048))  # the count of blocks
-    volume = holding(plain)
-    found = check(volume, "--repair", status=1).report["filesystem"]
-    assert "has a backup" in found["detail"]
+    assert_mended(holding(plain), "has a backup")
 
 
-def test_a_superblock_that_blkid_does_not_recognise(place):
-    plain = with_files(place, "-O^has_journal", size=140 * MIB)
+@pytest.mark.parametrize("mib", [140, 129], ids=["whole groups", "shortened groups"])
+def test_a_superblock_that_blkid_does_not_recognise(place, mib):
+    plain = with_files(place, "-O^has_journal", size=mib * MIB)
     header.write_at(plain, 0, random.Random(3).randbytes(4096))
     volume = holding(plain)
     hint = nbdcrypt("mount", *volume.arguments, place / "mnt", status=4).err
@@ -213,6 +212,26 @@ def test_a_journal_to_replay_is_no_damage(place):
     assert done.states[2] == "unclean" and "journal" in done.report["filesystem"]["detail"]
     assert check(volume, "--repair", "--force").states[2] == "repaired"
     assert_files(volume)
+
+
+def test_a_journal_does_not_hide_errors_that_the_kernel_has_recorded(place):
+    plain = with_files(place, size=16 * MIB)
+    debugfs(plain, "sif file0 links_count 5", "ssv state 3", "feature needs_recovery")
+    assert_mended(holding(plain), "marked as having errors")
+
+
+def test_the_hint_of_a_plain_volume_describes_it(place):
+    options = ("--type", "plain", "--cipher", "aes-xts", "--key-size", 256, "--offset", 8)
+    (place / "key").write_bytes(bytes(range(64)))
+    (place / "key").chmod(0o600)
+    volume = Volume(sparse(place / "a b.img", 9 * MIB), place / "key")
+    volume.options = (*options, "--skip", 16, "--iv-large-sectors")
+    plain = with_files(place)
+    header.write_at(plain, 1024 + 12, b"\1")
+    volume.write(plain.read_bytes())
+    hint = nbdcrypt("mount", *volume.arguments, place / "mnt", status=4).err
+    words = shlex.split(hint.rpartition("nbdcrypt ")[2])
+    assert "repaired" in nbdcrypt(*words, "--force", "--key-file", volume.key_file).out
 
 
 @pytest.mark.parametrize(("copy", "detached"), [(0, False), (1, False), (0, True)])

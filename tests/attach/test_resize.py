@@ -64,9 +64,9 @@ def test_ctrl_c_never_cuts_resize2fs_short(place, disk):
 
 
 def test_what_cannot_be_enlarged_is_refused_first(place, blank):
-    def refusal(volume, size="+4M", status=4):
+    def refusal(volume, size="+4M", status=4, **more):
         with untouched(volume.path):
-            return nbdcrypt("grow", *volume.arguments, *RESIZE, size, status=status).err
+            return nbdcrypt("grow", *volume.arguments, *RESIZE, size, status=status, **more).err
 
     assert "no filesystem" in refusal(blank)
     run(tool("mkfs.vfat"), sparse(place / "fat", MIB))
@@ -75,10 +75,11 @@ def test_what_cannot_be_enlarged_is_refused_first(place, blank):
     assert "never shrinks" in refusal(blank, "1M", status=1)
 
     plain = with_files(place)
-    debugfs(plain, "clri <2>")
+    debugfs(plain, "sif file0 links_count 5")  # which e2fsck -p would change unasked
     damaged = holding(plain)
-    done = nbdcrypt("grow", *damaged.arguments, *RESIZE, "+4M", status=4)
-    assert f"check {damaged.path} --repair" in done.err and len(damaged.read()) == 8 * MIB
+    assert f"check {damaged.path} --repair" in refusal(damaged)
+    newer = with_stub(place, "e2fsck", "echo Get a newer version of e2fsck; exit 12")
+    assert "newer version" in refusal(damaged, env=newer)
 
 
 @pytest.mark.full

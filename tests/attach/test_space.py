@@ -5,7 +5,7 @@ import shlex
 import pytest
 from stack.helpers import sparse, untouched
 from stack.mishaps import meddled, plain_filesystem, small_filesystem
-from support import MIB, NBDCRYPT, QUICK_KDF, Volume, nbdcrypt, run
+from support import MIB, NBDCRYPT, QUICK_KDF, Volume, nbdcrypt, run, tool
 
 
 def is_reserved(volume):
@@ -68,3 +68,17 @@ def test_mount_warns_of_a_small_host_until_the_space_is_reserved(place, name):
         run("mount", "-o", "remount,size=49M", small)
         nbdcrypt(*shlex.split(warning.split("nbdcrypt ")[1].splitlines()[0]))
         assert is_reserved(disk) and "warning" not in mount()
+
+
+def test_only_the_volume_s_own_partition_counts(place, name):
+    with small_filesystem(place, 40 * MIB) as small:
+        image = sparse(small / f"{name}.img", 500 * MIB)
+        run(tool("sfdisk"), image, input=b"size=26MiB\n")
+        partition = ("--partition", 1)
+        (key := place / "key").write_bytes(b"key")
+        key.chmod(0o600)
+        arguments = (image, *partition, "--key-file", key)
+        nbdcrypt("format", *arguments, *QUICK_KDF, "--allocate", "--filesystem", "ext4", "--force")
+        assert "warning" not in nbdcrypt("mount", *arguments, place / "mnt").err
+        nbdcrypt("close", place / "mnt")
+        nbdcrypt("grow", image, *partition, "--allocate")
