@@ -134,15 +134,18 @@ static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info 
         fuse_reply_err(request, ESTALE);
     else if (is_writer(opened) && file->relay->readonly)
         fuse_reply_err(request, EACCES);
-    else if (fuse_reply_open(request, opened) == 0)
+    else if (fuse_reply_open(request, opened) == 0) {
         file->open_count++;
+        file->writer_count += is_writer(opened);
+    }
 }
 
 /* Only a new inode makes the kernel forget a wrong size. ESTALE has it look for that one. */
 static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *opened)
 {
-    (void)inode, (void)opened;
+    (void)inode;
     struct file *file = file_of(request);
+    file->writer_count -= is_writer(opened);
     if (--file->open_count == 0 && file->overrun) {
         file->overrun = false;
         file->inode++;
@@ -197,6 +200,8 @@ static void pass_on(fuse_req_t request, enum transfer_kind kind, void *data, uin
     call->overran = kind != TRANSFER_READ && call->transfer.bytes < bytes;
     if (call->overran) {
         file->overrun = true;
+        if (file->writer_count > 1) /* the others, such as fuse2fs, lose their writes through it */
+            file->failure = file->failure ?: ENOSPC;
         start_refusing(file);
     }
     if (kind != TRANSFER_READ && file->failure)
@@ -243,8 +248,11 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t inode, int mode, off_t o
 static void on_fsync(fuse_req_t request, fuse_ino_t inode, int data_only,
                      struct fuse_file_info *opened)
 {
-    (void)inode, (void)data_only, (void)opened;
-    pass_on(request, TRANSFER_FLUSH, NULL, 0, 0);
+    (void)inode, (void)data_only;
+    if (is_writer(opened) && file_of(request)->overrun) /* Linux may have told someone else */
+        fuse_reply_err(request, ENOSPC);
+    else
+        pass_on(request, TRANSFER_FLUSH, NULL, 0, 0);
 }
 
 static void on_close(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *opened)

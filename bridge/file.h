@@ -28,7 +28,7 @@ struct file {
     /* The rest is its own. */
     fuse_ino_t inode;
     struct timespec changed;
-    unsigned open_count;
+    unsigned open_count, writer_count;
     uint64_t ended_writes, flushed_writes;
     int failure;  /* the errno of the first write or flush that failed, or 0 */
     bool overrun; /* someone has written past the end, and the kernel thinks the file longer */

@@ -33,11 +33,11 @@ struct transfer {
 };
 
 struct relay {
-    const char *socket_path;
     uint64_t size_bytes;
     bool readonly;
 
     /* The rest is its own. */
+    char socket_link[32];
     struct nbd_handle *nbd;
     struct transfer *transfers[RELAY_MAX_TRANSFERS];
     size_t transfer_count;

@@ -74,35 +74,38 @@ static int intercept(struct fuse_in_header *request)
     }
 }
 
-/* Wait for a request, but first write out what is due. Returns -1 if a signal comes. */
-static int await_request(void)
+/* False if a signal comes first, or the time to write out. */
+static bool await_request(void)
 {
+    static bool is_pending;
     static struct deadline commit;
     struct pollfd event = { fuse_fd, POLLIN, 0 };
-    int left_ms = deadline_left_ms(&commit), ready = left_ms > 0 ? poll(&event, 1, left_ms) : 0;
-    if (ready != 0)
-        return ready;
-    write_out(); /* the bridge remembers a failure, and the supervisor reports it */
-    ready = poll(&event, 1, -1);
-    commit = deadline_in(COMMIT_MS);
-    return ready;
+    int left_ms = is_pending ? deadline_left_ms(&commit) : -1;
+    int ready = left_ms == 0 ? 0 : poll(&event, 1, left_ms);
+    if (ready == 0) {
+        write_out(); /* the bridge remembers a failure, and the supervisor reports it */
+        is_pending = false;
+    } else if (ready > 0 && !is_pending) {
+        commit = deadline_in(COMMIT_MS);
+        is_pending = true;
+    }
+    return ready > 0;
 }
 
+/* Fails with EINTR after any work of ours, so that libfuse notices a signal that came meanwhile. */
 static ssize_t next_request(struct fuse_in_header *request, size_t room)
 {
-    for (;;) {
-        if (await_request() < 0)
-            return -1;
+    if (await_request()) {
         ssize_t bytes = syscall(SYS_read, fuse_fd, request, room);
-        if (bytes < (ssize_t)sizeof *request)
-            return bytes;
-        int errnum = intercept(request);
+        int errnum = bytes < (ssize_t)sizeof *request ? PASS_ON : intercept(request);
         if (errnum == PASS_ON)
             return bytes;
         const struct fuse_out_header answer = { sizeof answer, -errnum, request->unique };
         if (write(fuse_fd, &answer, sizeof answer) < 0 && errno != ENOENT) /* it was withdrawn */
             return -1;
     }
+    errno = EINTR;
+    return -1;
 }
 
 EXPORTED ssize_t read(int fd, void *buffer, size_t bytes)

@@ -14,7 +14,7 @@
 
 /* The kernel keeps the time of the bridge's file, and so shows writes that it has only cached. A
  * filesystem on a loop device shows its changes when it commits its journal, which ext4 does within
- * five seconds; but ext4 also tells of new data at once. */
+ * five seconds; but ext4 also tells of new data at once. 0 if the device is out of reach. */
 static uint64_t read_mark(const struct record *record)
 {
     if (!route_of(record)->makes_block_device)
@@ -33,7 +33,7 @@ bool idle_is_due(struct idle *idle, const struct record *record)
     double now_ms = clock_ms(CLOCK_MONOTONIC);
     if (mark != idle->mark)
         *idle = (struct idle){ mark, now_ms };
-    if (idle->changed_ms == 0 || now_ms - idle->changed_ms < REST_MS)
+    if (mark == 0 || idle->changed_ms == 0 || now_ms - idle->changed_ms < REST_MS)
         return false;
     idle->changed_ms = 0;
     return true;
@@ -47,5 +47,6 @@ int idle_write_out(void *context, struct error *error)
         auto_close int fd = open(record->device, O_RDONLY | O_CLOEXEC);
         ioctl(fd, BLKFLSBUF);
     }
-    return unmount_flush_device(record, error);
+    /* A write past the end fails one flush and harms nothing. A real failure stays. */
+    return unmount_flush_device(record, error) < 0 ? unmount_flush_device(record, error) : 0;
 }

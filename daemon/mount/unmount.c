@@ -318,8 +318,7 @@ int unmount_flush_device(const struct record *record, struct error *error)
     if (record->readonly || !record->device[0])
         return 0;
     /* udev reads a block device again whenever a writer closes it, and would race the detaching. */
-    auto_close int fd = open(
-        record->device, (route_of(record)->makes_block_device ? O_RDONLY : O_RDWR) | O_CLOEXEC);
+    auto_close int fd = open(record->device, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || fsync(fd) < 0)
         return error_set(error, EIO, "cannot flush %s: %s", record->device, strerror(errno));
     return 0;

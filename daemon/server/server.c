@@ -40,7 +40,8 @@ struct server {
     struct file_store_settings settings;
     char *socket_path;
     char *uri;
-    int listen_fd; /* kept across restarts, so that the path is never free */
+    int listen_fd;   /* kept across restarts, so that the path is never free */
+    int socket_file; /* the path may all the same come to be another volume's, as after a logout */
     int carryover_fd;
     struct carryover *carryover;
     /* Linux tells each open file of a failed writeback once. nbdkit may die knowing; this one
@@ -95,9 +96,11 @@ static int hand_over(struct server *server, struct error *error)
  * stay off, because the kernel's driver knows none. */
 int server_connect(const struct server *server, struct nbd_handle **connected, struct error *error)
 {
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", server->socket_file);
     auto_release(nbd_close) struct nbd_handle *nbd = nbd_create();
     bool works = nbd && nbd_set_request_structured_replies(nbd, false) == 0 &&
-                 nbd_aio_connect_unix(nbd, server->socket_path) == 0;
+                 nbd_aio_connect_unix(nbd, link) == 0;
     while (works && nbd_aio_is_connecting(nbd) && !server_has_died(server) &&
            waiter_wait(server->waiter, nbd_aio_get_fd(nbd), STEP_MS) >= 0)
         works = nbd_poll(nbd, 0) >= 0;
@@ -212,8 +215,10 @@ static int listen_at(struct server *server, const char *path, struct error *erro
     auto_free char *part = server->socket_path ? text_to_uri_part(server->socket_path) : NULL;
     if (!part || !(server->uri = text_format("nbd+unix:///?socket=%s", part)))
         return error_no_memory(error);
-    server->listen_fd = listener_open(server->socket_path, error);
-    return server->listen_fd < 0 ? server->listen_fd : 0;
+    if ((server->listen_fd = listener_open(server->socket_path, error)) < 0)
+        return server->listen_fd;
+    server->socket_file = open(server->socket_path, O_PATH | O_CLOEXEC);
+    return server->socket_file < 0 ? error_system(error, errno, "cannot open %s", path) : 0;
 }
 
 int server_start(struct server **started, const struct server_request *request, struct error *error)
@@ -227,6 +232,7 @@ int server_start(struct server **started, const struct server_request *request, 
         .waiter = request->waiter,
         .spec = image->spec,
         .listen_fd = -1,
+        .socket_file = -1,
         .carryover_fd = -1,
         .witness_fd = -1,
         .handover_fd = -1,
@@ -396,6 +402,7 @@ void server_free(struct server *server)
     if (server->carryover)
         munmap(server->carryover, sizeof *server->carryover);
     fd_close(&server->listen_fd);
+    fd_close(&server->socket_file);
     fd_close(&server->carryover_fd);
     fd_close(&server->witness_fd);
     free(server->socket_path);

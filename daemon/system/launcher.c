@@ -66,7 +66,7 @@ static int keep_only(int kept_fd)
 {
     if (unshare(CLONE_FILES) < 0)
         return -errno;
-    auto_release(closedir) DIR *fds = proc_list(gettid(), "fd");
+    auto_release(closedir) DIR *fds = opendir("/proc/thread-self/fd");
     for (int fd; (fd = proc_next(fds)) >= 0;)
         if (fd > STDERR_FILENO && fd != kept_fd && fd != dirfd(fds))
             close(fd);

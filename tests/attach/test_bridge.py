@@ -6,10 +6,21 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
-from attach.driving import eventually, status, stopped, stored, stored_after_a_cut, volumes
+from attach.driving import (
+    children,
+    eventually,
+    has_ended,
+    status,
+    stopped,
+    stored,
+    stored_after_a_cut,
+    volumes,
+)
+from stack.helpers import untouched
 from stack.mishaps import Plan
 from support import KIB, MIB, NBDCRYPT, Volume, nbdcrypt, run
 
@@ -81,6 +92,26 @@ def test_a_new_nbdkit_keeps_to_the_same_disk(place, disk, name, route):
     kill_nbdkit(name)
     nbdcrypt("close", name)
     assert stored(moved, "file") == DATA and disk.path.read_bytes() == before
+
+
+def test_the_bridge_never_reconnects_to_another_volume(place, blank, name):
+    """Logging out takes a user's runtime directory away, and the next login may reuse the name."""
+    other = Volume.format(place / "other.img", size=MIB)
+    device = Path(opened(blank))
+    socket = device.parent.parent / "nbd"
+    with open(device, "r+b", buffering=0) as file, untouched(other.path):
+        socket.unlink()
+        command = [NBDCRYPT, "serve", *other.arguments, "--socket", socket]
+        with subprocess.Popen(command) as server:
+            try:
+                eventually(socket.exists)
+                kill_nbdkit(name)
+                file.write(b"ours")
+                os.fsync(file.fileno())
+            finally:
+                server.terminate()
+    nbdcrypt("close", name)
+    assert blank.read()[:4] == b"ours"
 
 
 def test_nbdkit_dies_under_a_close(place, disk, name, route):
@@ -169,6 +200,40 @@ def test_the_file_keeps_its_size_like_a_disk(place, name):
     run("dd", f"of={device}", "conv=notrunc", input=b"still usable")
     nbdcrypt("close", name)
     assert volume.read() == b"still usable" + DATA[12:]
+
+
+def test_a_write_past_the_end_fails_only_its_lone_writer(place, name):
+    """Even if the supervisor's flush is the first to hear of it."""
+    volume = Volume.format(place / f"{name}.img", size=MIB)
+    work = "import sys; file = open(sys.argv[1], 'r+b', 0); file.write(b'x' * 1048577); input()"
+    command = [sys.executable, "-c", f"{work}; file.close()", opened(volume)]
+    before = volume.path.stat().st_mtime_ns
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as writer:
+        eventually(lambda: volume.path.stat().st_mtime_ns != before)
+        time.sleep(0.5)  # for the flush to end; a slower one only makes this test easier
+        assert b"No space left" in writer.communicate(b"\n")[1]
+    assert status(name)["state"] == "open"
+    nbdcrypt("close", name)
+    assert volume.read() == b"x" * MIB
+
+
+def test_a_write_past_the_end_beneath_a_mount_is_a_failure(place, disk, name):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse")
+    append = ("dd", f"of={status(name)['device']}", "oflag=append", "conv=notrunc")
+    run(*append, input=b"x", status=1)
+    (place / "mnt/lost").mkdir()
+    assert "cannot flush" in nbdcrypt("close", name, status=4).err
+
+
+def test_fuse2fs_obeys_a_signal_that_comes_while_it_writes_out(place, disk, name):
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse")
+    shown = status(name)
+    fuse2fs = children(shown["pid"])["fuse2fs"]
+    (place / "mnt/file").write_text("kept")
+    with stopped(shown["server_pid"]):
+        time.sleep(3)  # it begins within two seconds
+        os.kill(fuse2fs, signal.SIGTERM)
+    eventually(lambda: has_ended(fuse2fs))
 
 
 def test_writes_that_are_only_cached_survive_a_close(blank, name):

@@ -269,7 +269,7 @@ def test_an_ordinary_user_writes_twice_the_memory(vm):
     vm.run(f"mkfs.ext4 -q {(host := vm.plug(image))}; mkdir -p /run/home; mount {host} /run/home")
     script = f"""
         cd /run/home
-        echo key | nbdcrypt format a.img --size {2 * MEMORY_MIB + 64}M --filesystem ext4 {KDF}
+        echo key | nbdcrypt format a.img --size {2 * MEMORY_MIB + 128}M --filesystem ext4 {KDF}
         echo key | nbdcrypt mount a.img mnt
         dd if=/dev/zero of=mnt/file bs=1M count={2 * MEMORY_MIB}
         nbdcrypt status --json a
