@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 import pytest
-from service.guests import INSTALL, Session
+from service.guests import Session
 from support import QUICK_KDF, ROOT
 
 pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.unsanitized]
@@ -22,7 +22,7 @@ def fsck(options):
 def user_of(computer):
     """Yield a function that runs a script as a user who has made vault.img, and never uses sudo."""
     with computer.boot() as machine:
-        machine.run(INSTALL)
+        machine.run("dpkg -i nbdcrypt.deb")
         session = Session(machine)
 
         def user(script):
