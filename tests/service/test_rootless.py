@@ -153,13 +153,14 @@ PROBES = {
         """
         mkdir ~/modes; echo a > ~/modes/f; chmod 754 ~/modes; chmod 644 ~/modes/f
         rsync -a ~/modes/ rsync; tar -cC ~ modes | tar -x
-        cp -a ~/modes cp; cp -p ~/modes/f p; echo a > sed; sed -i s/a/b/ sed; mv ~/modes mv
-        stat -c %a cp cp/f p sed mv mv/f
+        cp -a ~/modes cp; cp -p ~/modes/f p; mv ~/modes mv
+        stat -c %a cp cp/f p mv mv/f
         """,
-        "700 600 600 600 700 600",
-        "754 644 644 644 754 644",
+        "700 600 600 700 600",
+        "754 644 644 754 644",
         """[ "$(stat -c %a rsync rsync/f modes modes/f | xargs)" = '754 644 754 644' ]""",
     ),
+    "`sed -i`": Probe("echo a > a; sed -i s/a/b/ a; stat -c %a a", "600", "644"),
     "Times are": Probe("touch -d @1000.5 a; stat -c %.1Y a", "1000.0", "1000.5"),
     "Inode numbers": Probe("touch a; ln a b; stat -c %i a b | uniq | wc -l", "2", "1"),
     "New directories": Probe(
