@@ -38,7 +38,8 @@ EXPORTED errcode_t ext2fs_namei(ext2_filsys fs, ext2_ino_t root, ext2_ino_t cwd,
                                 ext2_ino_t *inode)
 {
     static typeof(ext2fs_namei) *real;
-    real = real ?: dlsym(RTLD_NEXT, "ext2fs_namei");
+    if (!real)
+        real = (typeof(real))dlsym(RTLD_NEXT, "ext2fs_namei");
     filesystem = fs;
     return real(fs, root, cwd, name, inode);
 }
