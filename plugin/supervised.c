@@ -85,16 +85,22 @@ static void widen_sockets(void)
 
 /* When the bridge loses a connection, it repeats its requests on another. If we are still at work
  * on the first copies, they must not land on top of later writes. */
-static pthread_mutex_t bridge_turn = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+static pthread_mutex_t bridge_turn = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic pid_t turn_holder; /* a thread, or 0 */
 
 void supervised_connect(const char *export_name)
 {
     widen_sockets();
-    if (strcmp(export_name, HANDOVER_BRIDGE_EXPORT) == 0)
-        pthread_mutex_lock(&bridge_turn);
+    if (strcmp(export_name, HANDOVER_BRIDGE_EXPORT) != 0)
+        return;
+    pthread_mutex_lock(&bridge_turn);
+    turn_holder = gettid();
 }
 
 void supervised_disconnect(void)
 {
-    pthread_mutex_unlock(&bridge_turn); /* does nothing unless this thread holds it */
+    if (turn_holder != gettid())
+        return;
+    turn_holder = 0;
+    pthread_mutex_unlock(&bridge_turn);
 }
