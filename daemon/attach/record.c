@@ -2,6 +2,8 @@
 
 #include "base/fd.h"
 #include "base/size.h"
+#include "base/text.h"
+#include "daemon/image/image.h"
 #include "daemon/image/probe.h"
 #include "daemon/system/report.h"
 
@@ -88,6 +90,35 @@ void record_identify(struct record *record)
     record->backing_id = file_id_of_path(record->backing);
     probe_identify(record->backing, &identity);
     memcpy(record->tags, identity.tags, sizeof record->tags);
+}
+
+/* Without a header, a command that a hint suggests has to describe the volume. */
+static void add_plain_words(struct record *record, const struct image *image)
+{
+    const struct encryption *given = &image->request.encryption;
+    text_append(record->words, sizeof record->words,
+                " --type plain --cipher %s --key-size %zu --sector-size %u"
+                " --offset %ju --skip %ju%s",
+                shell_word(image->spec.cipher).text, image->key->bytes * 8,
+                image->spec.sector_bytes, (uintmax_t)given->offset_sectors,
+                (uintmax_t)given->skip_sectors,
+                given->iv_large_sectors ? " --iv-large-sectors" : "");
+}
+
+void record_describe(struct record *record, const struct image *image)
+{
+    const struct place *data = &image->data;
+    auto_free char *title = place_name(data->path, data->partition);
+    auto_free char *words = image_words(data->path, data->partition, image->detached.path);
+    TEXT_COPY(record->backing, data->path);
+    TEXT_COPY(record->title, title ?: data->name);
+    TEXT_COPY(record->words, words ?: image->words);
+    if (!image->luks)
+        add_plain_words(record, image);
+    record_identify(record);
+    TEXT_COPY(record->cipher, image->spec.cipher);
+    record->sector_bytes = image->spec.sector_bytes;
+    record->readonly = image->spec.readonly;
 }
 
 struct record_path record_path(const struct record *record, const char *entry)

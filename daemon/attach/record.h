@@ -67,6 +67,10 @@ void record_name_suggest(char name[RECORD_NAME_MAX + 1], const char *image);
 /* Note in the record what the disk at record->backing is known by. */
 void record_identify(struct record *record);
 
+/* That, and all else that an unlocked image tells. */
+struct image;
+void record_describe(struct record *record, const struct image *image);
+
 /* The names in a volume's directory. */
 #define RECORD_FILE "record.json"
 #define RECORD_DRAFT "record.new"

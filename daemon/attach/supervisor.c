@@ -79,35 +79,6 @@ static void join_writeback_path(void)
         file_write_text("/proc/self/oom_score_adj", "-900");
 }
 
-/* Without a header, a command that a hint suggests has to describe the volume. */
-static void add_plain_words(struct record *record, const struct image *image)
-{
-    const struct encryption *given = &image->request.encryption;
-    text_append(record->words, sizeof record->words,
-                " --type plain --cipher %s --key-size %zu --sector-size %u"
-                " --offset %ju --skip %ju%s",
-                shell_word(image->spec.cipher).text, image->key->bytes * 8,
-                image->spec.sector_bytes, (uintmax_t)given->offset_sectors,
-                (uintmax_t)given->skip_sectors,
-                given->iv_large_sectors ? " --iv-large-sectors" : "");
-}
-
-static void describe_image(struct record *record, const struct image *image)
-{
-    const struct place *data = &image->data;
-    auto_free char *title = place_name(data->path, data->partition);
-    auto_free char *words = image_words(data->path, data->partition, image->detached.path);
-    TEXT_COPY(record->backing, data->path);
-    TEXT_COPY(record->title, title ?: data->name);
-    TEXT_COPY(record->words, words ?: image->words);
-    if (!image->luks)
-        add_plain_words(record, image);
-    record_identify(record);
-    TEXT_COPY(record->cipher, image->spec.cipher);
-    record->sector_bytes = image->spec.sector_bytes;
-    record->readonly = image->spec.readonly;
-}
-
 /* Start the server, and take the route. */
 static int attach(struct supervisor *supervisor, const struct image *image, struct error *error)
 {
@@ -115,7 +86,7 @@ static int attach(struct supervisor *supervisor, const struct image *image, stru
     struct record *record = &supervisor->record;
     struct link *link = &supervisor->link;
     disk_inspect(&link->disk, &image->data);
-    describe_image(record, image);
+    record_describe(record, image);
     TEXT_COPY(record->route, route->name);
     record->discards = image->spec.allow_discards && route->passes_discards && !record->readonly;
     if (image->request.allow_discards && !route->passes_discards)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from attach.driving import eventually, status, volumes
+from attach.driving import children, eventually, status, volumes
 from luks import header
 from stack import surface
 from stack.helpers import FILTER, PLUGIN, sparse
@@ -204,7 +204,7 @@ def test_status(tmp):
         say(f"mount {name} m -d key --route Fuse")
         (working,) = volumes()
         assert (tmp / "run" / name).exists()
-        os.kill(working["server_pid"], signal.SIGKILL)
+        os.kill(children(working["pid"])["nbdcrypt-bridge"], signal.SIGKILL)
         eventually(lambda: status(name)["pid"] is None)
         failed = status(name)
     finally:
