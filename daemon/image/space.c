@@ -33,9 +33,10 @@ void space_warn_of_shortage(const struct image *image)
                    size_text(space.free_bytes).text);
     struct size_text lacking = size_text(space.unreserved_bytes - space.free_bytes);
     if (image->luks)
-        report_hint("free %s there; to reserve it, close the volume and run: nbdcrypt grow %s "
+        report_hint("free %s there; to reserve it, close the volume and run: %snbdcrypt grow %s "
                     "--size %ju --allocate",
-                    lacking.text, image->words, (uintmax_t)image_usable_bytes(image, spec));
+                    lacking.text, geteuid() == 0 ? "sudo " : "", image->words,
+                    (uintmax_t)image_usable_bytes(image, spec));
     else
         report_hint("free %s there; fallocate can then reserve it", lacking.text);
 }

@@ -221,7 +221,7 @@ def test_a_write_past_the_end_beneath_a_mount_is_a_failure(place, disk, name):
     nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse")
     append = ("dd", f"of={status(name)['device']}", "oflag=append", "conv=notrunc")
     run(*append, input=b"x", status=1)
-    (place / "mnt/lost").mkdir()
+    run("mkdir", place / "mnt/lost", status=None)
     assert "cannot flush" in nbdcrypt("close", name, status=4).err
 
 
