@@ -13,7 +13,8 @@ from stack.helpers import sparse
 from support import BUILD, MIB, Volume, run, tool
 from vm.machine import boot
 
-pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("attach-guest")]
+# Guests run one at a time. In one group, they keep no other worker waiting.
+pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("guests")]
 
 MEMORY_MIB = 256
 FIO = (

@@ -12,7 +12,7 @@ from attach.driving import eventually, stored_after_a_cut
 from support import MIB, Volume, run, tool
 from vm.machine import boot
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("guests")]
 
 # Each boot mounts what the last cut left, with no clearing up.
 MOUNT = "nbdcrypt mount {device} /mnt/{name} --key-file {name}.key --route kernel"

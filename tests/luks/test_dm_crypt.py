@@ -148,6 +148,7 @@ def control_group_limit_gives_exit_3(vm, _):
 
 
 @pytest.mark.vm
+@pytest.mark.xdist_group("guests")
 def test_against_dm_crypt(tmp):
     checks = {
         made_by_us: MADE_BY_US,
