@@ -58,6 +58,13 @@ uint64_t fd_bytes_left(int fd)
     return here >= 0 && end > here ? (uint64_t)(end - here) : 0;
 }
 
+struct fd_link fd_link(int fd)
+{
+    struct fd_link link;
+    snprintf(link.text, sizeof link.text, "/proc/self/fd/%d", fd);
+    return link;
+}
+
 ssize_t file_read_text(char *text, size_t text_bytes, const char *path_format, ...)
 {
     char path[PATH_MAX];

@@ -15,6 +15,12 @@ int fd_write_all(int fd, const void *buffer, size_t bytes);
 /* How much is left to read, or 0 if that is unknown, as for a pipe. */
 uint64_t fd_bytes_left(int fd);
 
+/* A path that leads this process to what fd is open on, whatever has become of its name. */
+struct fd_link {
+    char text[32];
+};
+struct fd_link fd_link(int fd);
+
 /* Read the start of a file such as those in /proc and /sys as a string, without its last
  * newline. Returns the length or a negative errno. */
 ssize_t file_read_text(char *text, size_t text_bytes, const char *path_format, ...)

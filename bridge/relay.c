@@ -1,11 +1,11 @@
 #include "bridge/relay.h"
 
+#include "base/fd.h"
 #include "volume/handover.h"
 
 #include <assert.h>
 #include <fcntl.h>
 #include <libnbd.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -21,7 +21,7 @@ static int connect_once(struct relay *relay, struct error *error)
     if (!nbd || nbd_set_request_structured_replies(nbd, false) < 0 ||
         nbd_set_pread_initialize(nbd, false) < 0 ||
         nbd_set_export_name(nbd, HANDOVER_BRIDGE_EXPORT) < 0 ||
-        nbd_connect_unix(nbd, relay->socket_link) < 0)
+        nbd_connect_unix(nbd, fd_link(relay->socket_file).text) < 0)
         return error_set(error, ECONNREFUSED, "cannot connect to nbdkit: %s", nbd_get_error());
     setsockopt(nbd_aio_get_fd(nbd), SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES },
                sizeof(int));
@@ -34,8 +34,7 @@ int relay_start(struct relay *relay, const char *socket_path, struct error *erro
     int socket_file = open(socket_path, O_PATH | O_CLOEXEC);
     if (socket_file < 0)
         return error_system(error, errno, "cannot open %s", socket_path);
-    *relay = (struct relay){ 0 };
-    snprintf(relay->socket_link, sizeof relay->socket_link, "/proc/self/fd/%d", socket_file);
+    *relay = (struct relay){ .socket_file = socket_file };
     sigset_t tended;
     sigemptyset(&tended);
     sigaddset(&tended, HANDOVER_BRIDGE_TENDED);

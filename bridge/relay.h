@@ -37,7 +37,7 @@ struct relay {
     bool readonly;
 
     /* The rest is its own. */
-    char socket_link[32];
+    int socket_file;
     struct nbd_handle *nbd;
     struct transfer *transfers[RELAY_MAX_TRANSFERS];
     size_t transfer_count;

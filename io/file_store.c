@@ -1,5 +1,6 @@
 #include "io/file_store.h"
 
+#include "base/fd.h"
 #include "base/latch.h"
 #include "base/size.h"
 #include "io/aligned_store.h"
@@ -45,9 +46,7 @@ int io_engine_parse(const char *name, enum io_engine *engine, struct error *erro
 
 int file_reopen(int fd, int flags)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    int reopened = open(path, flags | O_CLOEXEC);
+    int reopened = open(fd_link(fd).text, flags | O_CLOEXEC);
     return reopened < 0 ? -errno : reopened;
 }
 

@@ -171,12 +171,10 @@ static int open_header_lock(const struct place *place, bool exclusive, char path
  * would block. There, one byte beyond that lock still excludes cryptsetup's flock. */
 static int try_header_lock(int lock, bool exclusive)
 {
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", lock);
     struct flock last_byte = { .l_type = exclusive ? F_WRLCK : F_RDLCK,
                                .l_start = INT64_MAX - 1,
                                .l_len = 1 };
-    if (mounts_is_networked(link, "ceph")
+    if (mounts_is_networked(fd_link(lock).text, "ceph")
             ? fcntl(lock, F_OFD_SETLK, &last_byte) == 0
             : flock(lock, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0)
         return 0;

@@ -1,6 +1,7 @@
 #include "daemon/image/space.h"
 
 #include "base/size.h"
+#include "daemon/system/process.h"
 #include "daemon/system/report.h"
 
 #include <fcntl.h>
@@ -35,7 +36,7 @@ void space_warn_of_shortage(const struct image *image)
     if (image->luks)
         report_hint("free %s there; to reserve it, close the volume and run: %snbdcrypt grow %s "
                     "--size %ju --allocate",
-                    lacking.text, geteuid() == 0 ? "sudo " : "", image->words,
+                    lacking.text, process_sudo(), image->words,
                     (uintmax_t)image_usable_bytes(image, spec));
     else
         report_hint("free %s there; fallocate can then reserve it", lacking.text);

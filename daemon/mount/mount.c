@@ -109,14 +109,10 @@ static bool is_ext(const struct mount_task *task)
     return strncmp(task->found.type, "ext", 3) == 0;
 }
 
-static const char *sudo(void)
-{
-    return geteuid() == 0 ? "sudo " : "";
-}
-
 static int hint_to_repair(const struct record *record, const char *first, struct error *error)
 {
-    return error_hint(error, "%s, run: %snbdcrypt check %s --repair", first, sudo(), record->words);
+    return error_hint(error, "%s, run: %snbdcrypt check %s --repair", first, process_sudo(),
+                      record->words);
 }
 
 /* The first signature wins: unwritten sectors are noise, and may happen to resemble others. */
@@ -126,7 +122,7 @@ static int inspect(const struct record *record, struct identity *found, struct e
     if (result == -EBADMSG)
         return error_set(error, EIO,
                          "cannot read the filesystem in %s" HINT "run: %snbdcrypt check %s",
-                         record->title, sudo(), record->words);
+                         record->title, process_sudo(), record->words);
     if (result < 0)
         return error_system(error, result, "cannot read %s", record->device);
     if (found->is_filesystem)
@@ -137,7 +133,7 @@ static int inspect(const struct record *record, struct identity *found, struct e
         return error_hint(error,
                           "run: %snbdcrypt open %s; then, on the path that it prints, run the "
                           "tools for that",
-                          sudo(), record->words);
+                          process_sudo(), record->words);
     }
     error_set(error, EMEDIUMTYPE, "%s opens, but holds no filesystem that can be recognised",
               record->title);

@@ -1,6 +1,7 @@
 #include "daemon/server/server.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/size.h"
 #include "base/text.h"
@@ -96,11 +97,9 @@ static int hand_over(struct server *server, struct error *error)
  * stay off, because the kernel's driver knows none. */
 int server_connect(const struct server *server, struct nbd_handle **connected, struct error *error)
 {
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", server->socket_file);
     auto_release(nbd_close) struct nbd_handle *nbd = nbd_create();
     bool works = nbd && nbd_set_request_structured_replies(nbd, false) == 0 &&
-                 nbd_aio_connect_unix(nbd, link) == 0;
+                 nbd_aio_connect_unix(nbd, fd_link(server->socket_file).text) == 0;
     while (works && nbd_aio_is_connecting(nbd) && !server_has_died(server) &&
            waiter_wait(server->waiter, nbd_aio_get_fd(nbd), STEP_MS) >= 0)
         works = nbd_poll(nbd, 0) >= 0;

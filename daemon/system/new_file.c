@@ -41,7 +41,7 @@ static int open_draft(struct new_file *file, const char *path)
     if (result < 0)
         return result;
     auto_close int nameless = open(file->draft, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    snprintf(file->draft, sizeof file->draft, "/proc/self/fd/%d", nameless);
+    strcpy(file->draft, fd_link(nameless).text);
     if (file_is_same(nameless, file->draft))
         return take_fd(&nameless);
 

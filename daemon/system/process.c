@@ -49,6 +49,11 @@ int process_require(const char *program, const char *package, struct error *erro
                      package);
 }
 
+const char *process_sudo(void)
+{
+    return geteuid() == 0 ? "sudo " : "";
+}
+
 bool process_is_privileged(void)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };

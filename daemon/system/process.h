@@ -31,6 +31,9 @@ void process_stop_signals(sigset_t *set);
 /* Whether this process may attach and mount block devices: root, and not just in a container. */
 bool process_is_privileged(void);
 
+/* What to put before a command that a hint suggests, so that it runs as this one did. */
+const char *process_sudo(void);
+
 /* Returns -ENOENT, naming the package, unless the program is installed. */
 int process_require(const char *program, const char *package, struct error *error);
 

@@ -81,6 +81,10 @@ def test_what_cannot_be_enlarged_is_refused_first(place, blank):
     newer = with_stub(place, "e2fsck", "echo Get a newer version of e2fsck; exit 12")
     assert "newer version" in refusal(damaged, env=newer)
 
+    debugfs(plain, "clri <2>")  # which it would give up on
+    damaged.write(plain.read_bytes())
+    assert f"check {damaged.path} --repair" in refusal(damaged)
+
 
 @pytest.mark.full
 def test_a_killed_resize2fs_loses_nothing(place):

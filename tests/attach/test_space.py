@@ -70,15 +70,13 @@ def test_mount_warns_of_a_small_host_until_the_space_is_reserved(place, name):
         assert is_reserved(disk) and "warning" not in mount()
 
 
-def test_only_the_volume_s_own_partition_counts(place, name):
+def test_holes_outside_the_partition_do_not_count(place, name):
     with small_filesystem(place, 40 * MIB) as small:
         image = sparse(small / f"{name}.img", 500 * MIB)
         run(tool("sfdisk"), image, input=b"size=26MiB\n")
         partition = ("--partition", 1)
-        (key := place / "key").write_bytes(b"key")
-        key.chmod(0o600)
-        arguments = (image, *partition, "--key-file", key)
-        nbdcrypt("format", *arguments, *QUICK_KDF, "--allocate", "--filesystem", "ext4", "--force")
-        assert "warning" not in nbdcrypt("mount", *arguments, place / "mnt").err
+        options = (*partition, "--allocate", "--filesystem", "ext4", "--force")
+        volume = Volume.format(image, *options, size=None)
+        assert "warning" not in nbdcrypt("mount", *volume.arguments, *partition, place / "mnt").err
         nbdcrypt("close", place / "mnt")
         nbdcrypt("grow", image, *partition, "--allocate")
