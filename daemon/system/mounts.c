@@ -3,6 +3,7 @@
 #include "base/file_id.h"
 
 #include <string.h>
+#include <sys/statfs.h>
 
 #define FUSE_STEP_MS 10
 
@@ -33,6 +34,16 @@ bool mounts_is_networked(const char *path, const char *except)
            !(except && mnt_fs_match_fstype(mount, except));
 }
 
+/* libfuse 2 mounts first, and unmounts again if it dislikes an option. statfs waits for that. */
+static bool is_served(const char *directory)
+{
+    struct statfs status;
+    if (!mounts_has_point(directory) ||
+        (statfs(directory, &status) < 0 && (errno == ENOTCONN || errno == ECONNABORTED)))
+        return false;
+    return mounts_has_point(directory);
+}
+
 int mounts_start_fuse(struct helper *helper, struct process_request request, const char *directory,
                       int death_fd, struct waiter *waiter, struct error *error)
 {
@@ -40,8 +51,9 @@ int mounts_start_fuse(struct helper *helper, struct process_request request, con
     request.shielded = death_fd >= 0;
     request.parent_death_signal = death_fd >= 0 ? SIGKILL : 0;
     int result = helper_start(helper, request, error);
-    /* No time limit: replaying a journal on a slow disk takes as long as it takes. */
-    while (result == 0 && !mounts_has_point(directory)) {
+    /* No time limit: replaying a journal on a slow disk takes as long as it takes. A caller with a
+     * waiter must not block on the mount. */
+    while (result == 0 && !(waiter ? mounts_has_point(directory) : is_served(directory))) {
         if (waiter_wait(waiter, death_fd, FUSE_STEP_MS) != 0)
             return error_set(error, ECHILD, "nbdkit has died");
         int ended = helper_wait(helper, 0, error);

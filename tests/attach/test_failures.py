@@ -18,6 +18,7 @@ from attach.driving import (
     stored,
     volumes,
 )
+from attach.test_check import with_stub
 from support import BUILD, MIB, NBDCRYPT, Volume, nbdcrypt, run, tool
 
 DATA = random.Random(6).randbytes(MIB)
@@ -81,6 +82,15 @@ def test_a_volume_without_a_filesystem_is_closed_again(place, blank, route):
 def test_bad_mount_options_undo_the_open(place, disk, route):
     arguments = (place / "mnt", "--route", route, "--options", "nonsense")
     assert "option" in nbdcrypt("mount", *disk.arguments, *arguments, status=4).err
+    assert_nothing_left(place, disk)
+
+
+def test_a_mount_that_fuse2fs_takes_back_is_no_success(place, disk):
+    """libfuse 2 mounts before it reads the options. Here it lingers in between."""
+    linger = "strace -o /dev/null --inject=mount:delay_exit=500000"
+    env = with_stub(place, "fuse2fs", f'exec {linger} {tool("fuse2fs")} "$@"')
+    arguments = (place / "mnt", "--route", "fuse", "--options", "nonsense")
+    assert "option" in nbdcrypt("mount", *disk.arguments, *arguments, status=4, env=env).err
     assert_nothing_left(place, disk)
 
 
