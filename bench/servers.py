@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 NBDCRYPT = Path(os.environ.get("NBDCRYPT_BUILD", ROOT / "build")) / "nbdcrypt"
 MIB = 2**20
+WORKERS = 8  # for each connection, as nbdcrypt has
 Word = str | int | Path
 
 
@@ -19,6 +20,7 @@ Word = str | int | Path
 class Server:
     uri: str
     pid: int
+    image: Path
 
     def pids(self) -> list[int]:
         children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text()
@@ -56,7 +58,7 @@ def listening(image: Path, *command: Word) -> Iterator[Server]:
         try:
             while not socket.exists() and process.poll() is None:
                 time.sleep(0.01)
-            yield Server(f"nbd+unix:///?socket={socket}", process.pid)
+            yield Server(f"nbd+unix:///?socket={socket}", process.pid, image)
         finally:
             process.terminate()
     socket.unlink(missing_ok=True)
@@ -76,7 +78,7 @@ def serve(image: Path, size: int, kind: str) -> Iterator[Server]:
     """kind is a peer's name, or "nbdcrypt" and options of format and serve."""
     socket, key = image.with_suffix(".sock"), key_file(image.parent)
     name, *options = kind.split()
-    nbdkit: tuple[Word, ...] = ("nbdkit", "-f", "-U", socket)
+    nbdkit: tuple[Word, ...] = ("nbdkit", "-f", "-U", socket, f"--threads={WORKERS}")
     secret = ("--object", f"secret,id=key,file={key}")
     command: tuple[Word, ...]
     if name == "nbdcrypt":
@@ -101,10 +103,12 @@ def serve(image: Path, size: int, kind: str) -> Iterator[Server]:
         yield server
 
 
-def fio(server: Server, *options: str) -> float:
-    """Bytes a second."""
-    command = ("fio", "--name=job", "--ioengine=nbd", f"--uri={server.uri}", "--group_reporting")
-    text = run(*command, "--output-format=json", *options)
+def fio(server: Server, *options: str, bypass: bool = False) -> float:
+    """Bytes a second. With bypass, of the very blocks that the server would use, without it."""
+    way: tuple[str, ...] = ("--ioengine=nbd", f"--uri={server.uri}")
+    if bypass:
+        way = ("--ioengine=libaio", "--direct=1", f"--filename={server.image}", "--offset=16m")
+    text = run("fio", "--name=job", *way, "--group_reporting", "--output-format=json", *options)
     (job,) = json.loads(text[text.index("{") :])["jobs"]
     return float(job["read"]["bw_bytes"] + job["write"]["bw_bytes"])
 
@@ -116,3 +120,7 @@ def row(*cells: str) -> None:
 def header(*cells: str) -> None:
     row(*cells)
     print("|---" * len(cells) + "|")
+
+
+def verdict(is_met: bool, target: float) -> str:
+    return f"{target:.2f}" if is_met else f"{target:.2f}, missed"

@@ -69,12 +69,11 @@ static int write_step(struct aligned_store *self, char *bounce, const char *data
     return result;
 }
 
-static int aligned_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset,
-                         bool durable)
+static int aligned_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset)
 {
     struct aligned_store *self = (struct aligned_store *)store;
     if (is_aligned(self, buffer, bytes, offset))
-        return self->inner->ops->write(self->inner, buffer, bytes, offset, durable);
+        return store_write(self->inner, buffer, bytes, offset);
 
     char *bounce = pool_take(self->bounces);
     int result = 0;
@@ -83,7 +82,7 @@ static int aligned_write(struct store *store, const void *buffer, size_t bytes, 
         result = write_step(self, bounce, (const char *)buffer + done, step, offset + done);
     }
     pool_return(self->bounces, bounce);
-    return result == 0 && durable ? store_flush(self->inner) : result;
+    return result;
 }
 
 static int aligned_flush(struct store *store)
@@ -110,7 +109,7 @@ static void aligned_free(struct store *store)
 }
 
 static const struct store_ops aligned_ops = {
-    aligned_read, aligned_write, aligned_flush, aligned_discard, aligned_size, aligned_free,
+    aligned_read, aligned_write, aligned_flush, aligned_discard, aligned_size, .free = aligned_free,
 };
 
 struct store *aligned_store_new(struct store *inner, size_t unit_bytes)

@@ -28,12 +28,9 @@ static int call_flush(struct store *store)
     return flush_latch_leave(&self->latch, self->call(self, STORE_FLUSH, NULL, 0, 0));
 }
 
-/* Not by FUA: its error would not tell a refused write from a lost writeback. */
-static int call_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset,
-                      bool durable)
+static int call_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset)
 {
-    int result = split(store, STORE_WRITE, (char *)buffer, bytes, offset);
-    return result == 0 && durable ? call_flush(store) : result;
+    return split(store, STORE_WRITE, (char *)buffer, bytes, offset);
 }
 
 static int call_discard(struct store *store, uint64_t bytes, uint64_t offset)
@@ -52,7 +49,7 @@ static void call_free(struct store *store)
 }
 
 const struct store_ops call_store_ops = {
-    call_read, call_write, call_flush, call_discard, call_size, call_free,
+    call_read, call_write, call_flush, call_discard, call_size, .free = call_free,
 };
 
 int store_call(struct store *store, enum store_action action, void *buffer, uint32_t bytes,

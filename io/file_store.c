@@ -4,6 +4,8 @@
 #include "base/latch.h"
 #include "base/size.h"
 #include "io/aligned_store.h"
+#include "io/lock.h"
+#include "io/overlap_store.h"
 #include "io/ring.h"
 
 #include <fcntl.h>
@@ -12,10 +14,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-
-/* From this size on, a direct transfer goes to a ring as parallel chunks, which gives a disk a
- * queue at no cost. Smaller and cached ones are faster without: bench/engines measures both. */
-#define RING_WINS_BYTES (1 * MIB)
 
 struct file_store {
     struct store store;
@@ -50,40 +48,37 @@ int file_reopen(int fd, int flags)
     return reopened < 0 ? -errno : reopened;
 }
 
-static struct ring *ring_for(const struct file_store *file, size_t bytes)
-{
-    bool wins = file->settings.direct && bytes >= RING_WINS_BYTES;
-    enum io_engine engine = file->settings.engine;
-    return engine == IO_ENGINE_URING || (engine == IO_ENGINE_AUTO && wins) ? ring_of_thread()
-                                                                           : NULL;
-}
-
 static ssize_t with_errno(ssize_t result)
 {
     return result < 0 ? -errno : result;
 }
 
-static int transfer(struct file_store *file, bool writing, char *buffer, size_t bytes,
+/* A lone transfer can only tie with pread (bench/engines), so it takes a ring only on demand. */
+static ssize_t transfer_some(const struct file_store *file, struct ring_transfer *some)
+{
+    struct ring *ring = file->settings.engine == IO_ENGINE_URING ? ring_of_thread() : NULL;
+    if (ring) {
+        ring_queue(ring, file->fd, some);
+        ring_await(ring);
+        if (some->result != -EAGAIN)
+            return some->result;
+    }
+    return with_errno(some->writing
+                          ? pwrite(file->fd, some->buffer, some->bytes, (off_t)some->offset)
+                          : pread(file->fd, some->buffer, some->bytes, (off_t)some->offset));
+}
+
+static int transfer(const struct file_store *file, bool writing, char *buffer, size_t bytes,
                     uint64_t offset)
 {
-    bool retrying = false;
-    while (bytes > 0) {
-        struct ring *ring = retrying ? NULL : ring_for(file, bytes);
-        ssize_t count;
-        if (ring)
-            count = writing ? ring_write(ring, file->fd, buffer, bytes, offset)
-                            : ring_read(ring, file->fd, buffer, bytes, offset);
-        else
-            count = with_errno(writing ? pwrite(file->fd, buffer, bytes, (off_t)offset)
-                                       : pread(file->fd, buffer, bytes, (off_t)offset));
-        retrying = count == -EINTR || (count == -EAGAIN && ring);
-        if (retrying)
-            continue;
-        if (count <= 0)
+    for (size_t done = 0; done < bytes;) {
+        struct ring_transfer some = { writing, buffer + done, MIN(bytes - done, GIB), offset + done,
+                                      0 };
+        ssize_t count = transfer_some(file, &some);
+        if (count > 0)
+            done += (size_t)count;
+        else if (count != -EINTR)
             return count < 0 ? (int)count : -EIO;
-        buffer += count;
-        bytes -= (size_t)count;
-        offset += (uint64_t)count;
     }
     return 0;
 }
@@ -91,7 +86,7 @@ static int transfer(struct file_store *file, bool writing, char *buffer, size_t 
 static int64_t file_size(struct store *store)
 {
     const struct file_store *file = (struct file_store *)store;
-    /* Every write asks. Seeking would have the threads queue for the file's position. */
+    /* Seeking would have the threads queue for the file's position. */
     struct statx status;
     if (!file->is_device &&
         statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &status) == 0)
@@ -100,52 +95,45 @@ static int64_t file_size(struct store *store)
     return end < 0 ? -errno : end;
 }
 
-/* A write past the end of a truncated file would leave a hole, which then reads as noise and not
- * as an error. */
+/* If someone truncates the file, a later write leaves a hole, which must read as an error and not
+ * as noise. Asking for the size on every write is dear. So the write that would restore it asks,
+ * and reads that may have met a hole, and flushes. */
 static bool has_shrunk(struct file_store *file)
 {
     return file_size(&file->store) < file->first_size_bytes;
 }
 
+static bool may_hold_hole(const char *data, size_t bytes)
+{
+    for (size_t end = bytes; end >= sizeof(uint32_t); end -= MIN(end, 512))
+        if (memcmp(data + end - sizeof(uint32_t), &(uint32_t){ 0 }, sizeof(uint32_t)) == 0)
+            return true;
+    return false;
+}
+
 static int file_read(struct store *store, void *buffer, size_t bytes, uint64_t offset)
 {
-    return transfer((struct file_store *)store, false, buffer, bytes, offset);
+    struct file_store *file = (struct file_store *)store;
+    int result = transfer(file, false, buffer, bytes, offset);
+    bool is_suspect = result == 0 && !file->is_device && may_hold_hole(buffer, bytes);
+    return is_suspect && has_shrunk(file) ? -EIO : result;
 }
 
 static int file_flush(struct store *store)
 {
     struct file_store *file = (struct file_store *)store;
-    struct ring *ring = ring_for(file, 0);
     flush_latch_enter(&file->latch);
-    int result = ring ? ring_flush(ring, file->fd) : -EINTR;
-    if (result == -EAGAIN)
-        result = -EINTR;
-    while (result == -EINTR)
-        result = (int)with_errno(fdatasync(file->fd));
+    int result = (int)with_errno(TEMP_FAILURE_RETRY(fdatasync(file->fd)));
     return flush_latch_leave(&file->latch, result == 0 && has_shrunk(file) ? -EIO : result);
 }
 
-static int file_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset,
-                      bool durable)
+static int file_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset)
 {
     struct file_store *file = (struct file_store *)store;
-    int64_t size_bytes = file->is_device ? file->first_size_bytes : file_size(store);
-    if (size_bytes < file->first_size_bytes || offset + bytes > (uint64_t)size_bytes)
+    uint64_t end = offset + bytes;
+    if (end >= (uint64_t)file->first_size_bytes && (int64_t)end > file_size(store))
         return -EIO;
-
-    struct ring *ring = durable && bytes < RING_WINS_BYTES ? ring_for(file, bytes) : NULL;
-    if (ring) {
-        int result;
-        flush_latch_enter(&file->latch);
-        ssize_t count = ring_write_and_flush(ring, file->fd, buffer, bytes, offset, &result);
-        result = flush_latch_leave(&file->latch, result);
-        if (count == (ssize_t)bytes)
-            return result;
-        if (count < 0 && count != -EAGAIN && count != -EINTR)
-            return (int)count;
-    }
-    int result = transfer(file, true, (char *)buffer, bytes, offset);
-    return result == 0 && durable ? file_flush(store) : result;
+    return transfer(file, true, (char *)buffer, bytes, offset);
 }
 
 static int file_discard(struct store *store, uint64_t bytes, uint64_t offset)
@@ -174,7 +162,7 @@ static void file_free(struct store *store)
 }
 
 static const struct store_ops file_ops = {
-    file_read, file_write, file_flush, file_discard, file_size, file_free,
+    file_read, file_write, file_flush, file_discard, file_size, .free = file_free,
 };
 
 /* Returns a direct descriptor and the unit of its transfers, or -1. The unit is found by trying:
@@ -196,6 +184,30 @@ static int open_direct(int fd, int64_t size_bytes, size_t *unit_bytes)
     return works ? take_fd(&direct) : -1;
 }
 
+static int apply_settings(struct store **store, struct file_store *file,
+                          struct file_store_settings *settings, struct error *error)
+{
+    size_t unit_bytes;
+    int direct = settings->direct ? open_direct(file->fd, file->first_size_bytes, &unit_bytes) : -1;
+    settings->direct = direct >= 0;
+    file->settings = *settings;
+    bool has_rings = settings->engine == IO_ENGINE_URING && ring_of_thread();
+    if (direct >= 0) {
+        file->fd = direct;
+        if (!(*store = aligned_store_new(&file->store, unit_bytes)))
+            return error_no_memory(error);
+        struct store *overlapping = settings->engine != IO_ENGINE_PREAD
+                                        ? overlap_store_new(*store, direct, unit_bytes)
+                                        : NULL;
+        *store = overlapping ?: *store;
+        has_rings |= overlapping != NULL;
+        if (has_rings)
+            disk_lock_mark_ring(direct);
+    }
+    settings->engine = has_rings ? IO_ENGINE_URING : IO_ENGINE_PREAD;
+    return 0;
+}
+
 int file_store_new(struct store **store, int fd, struct file_store_settings *settings,
                    struct error *error)
 {
@@ -214,18 +226,5 @@ int file_store_new(struct store **store, int fd, struct file_store_settings *set
         .latch = FLUSH_LATCH_INITIALIZER,
     };
     *store = &file->store;
-    if (!settings)
-        return 0;
-
-    if (settings->engine != IO_ENGINE_PREAD && !ring_of_thread())
-        settings->engine = IO_ENGINE_PREAD;
-    size_t unit_bytes;
-    int direct = settings->direct ? open_direct(fd, size_bytes, &unit_bytes) : -1;
-    settings->direct = direct >= 0;
-    file->settings = *settings;
-    if (direct < 0)
-        return 0;
-    file->fd = direct;
-    *store = aligned_store_new(&file->store, unit_bytes);
-    return *store ? 0 : error_no_memory(error);
+    return settings ? apply_settings(store, file, settings, error) : 0;
 }

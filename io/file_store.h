@@ -5,8 +5,8 @@
 #include "io/store.h"
 
 enum io_engine {
-    IO_ENGINE_AUTO, /* a ring for large direct requests, pread for the rest */
-    IO_ENGINE_URING,
+    IO_ENGINE_AUTO,  /* under direct I/O, rings for all that can overlap; pread for the rest */
+    IO_ENGINE_URING, /* rings for lone transfers too */
     IO_ENGINE_PREAD,
 };
 
@@ -20,8 +20,8 @@ struct file_store_settings {
 };
 
 /* Borrows fd until store_free. What the system cannot do is given up, and *settings (which may be
- * null, for the defaults) then says what is in force. Writes never lengthen a file, and fail once
- * it has become shorter than it was. */
+ * null, for the defaults) then says what is in use: io_uring, if for anything, or pread. A file
+ * never grows beyond its first size; if it shrinks, flushes and reads of what it lost fail. */
 int file_store_new(struct store **store, int fd, struct file_store_settings *settings,
                    struct error *error);
 

@@ -1,6 +1,7 @@
 #include "io/lock.h"
 
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "io/holder.h"
 
 #include <fcntl.h>
@@ -13,6 +14,8 @@
  * that runs the server locks the second through a descriptor that only it has. */
 #define SERVER_BYTE (INT64_MAX - 3)
 #define COMMAND_BYTE (INT64_MAX - 2)
+#define RING_BYTE (INT64_MAX - 1)
+#define RING_PATIENCE_MS 3000
 
 static int refuse_open(const char *path, bool writable, int errnum, struct error *error)
 {
@@ -79,6 +82,14 @@ int disk_open_locked(const char *path, bool writable, struct error *error)
         qemu_writer.l_start > 0 && qemu_writer.l_len < 100)
         return holder_blame_lock(path, fd, error);
 
+    struct deadline deadline = deadline_in(RING_PATIENCE_MS);
+    while (disk_lock_has_ring(fd))
+        if (!deadline_pause(&deadline))
+            return error_set(error, EBUSY,
+                             "%s is still taking the writes of a server that died" HINT
+                             "try again once the disk is idle",
+                             path);
+
     int result = holder_check_loops(path, &status, writable, error);
     return result < 0 ? result : take_fd(&fd);
 }
@@ -104,6 +115,18 @@ static bool is_locked_at(int fd, off_t offset)
 {
     struct flock lock = { .l_type = F_WRLCK, .l_start = offset, .l_len = 1 };
     return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+void disk_lock_mark_ring(int fd)
+{
+    struct flock lock = { .l_type = F_RDLCK, .l_start = RING_BYTE, .l_len = 1 };
+    if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR)
+        fcntl(fd, F_OFD_SETLK, &lock);
+}
+
+bool disk_lock_has_ring(int fd)
+{
+    return is_locked_at(fd, RING_BYTE);
 }
 
 enum disk_server disk_lock_server(const char *path)

@@ -19,6 +19,12 @@ void disk_lock_adopt(int fd);
  * command_fd, another open file description of the same file, is closed. */
 void disk_lock_mark_served(int server_fd, int command_fd);
 
+/* A ring's direct writes outlive their process, and could land on top of its successor's. They keep
+ * their descriptor open, though. So a writer marks that one, and whoever comes next waits for the
+ * mark to go, as disk_open_locked does. */
+void disk_lock_mark_ring(int fd);
+bool disk_lock_has_ring(int fd);
+
 enum disk_server {
     DISK_SERVER_NONE,
     DISK_SERVER_RUNNING,

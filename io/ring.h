@@ -1,25 +1,37 @@
-/* Transfers through io_uring. Each thread has a ring of its own, which ends with the thread. */
+/* Reads and writes through io_uring, which go on while their caller does something else. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/types.h>
 
+#define RING_ENTRIES 32
+
+/* For one thread at a time. */
 struct ring;
 
-/* The calling thread's ring; NULL where io_uring is missing, denied or out of locked memory. */
+struct ring_transfer {
+    bool writing;
+    void *buffer;
+    size_t bytes;
+    uint64_t offset;
+    /* After ring_await: as from pread or pwrite, with a negative errno. -EAGAIN if the ring would
+     * not take it, which is no fault of the disk's. */
+    int result;
+};
+
+/* NULL where io_uring is missing, denied or out of locked memory. */
+struct ring *ring_new(void);
+/* Waits for its transfers. */
+void ring_free(struct ring *ring);
+
+/* The calling thread's own, which ends with the thread; or NULL, likewise. */
 struct ring *ring_of_thread(void);
 
-/* Like pread and pwrite, with a negative errno. A large transfer runs as parallel chunks; the
- * count is that of the bytes before the first gap. The buffer is the caller's again on return. */
-ssize_t ring_read(struct ring *ring, int fd, void *buffer, size_t bytes, uint64_t offset);
-ssize_t ring_write(struct ring *ring, int fd, const void *buffer, size_t bytes, uint64_t offset);
+/* Queue at most RING_ENTRIES between two calls of ring_await. Until that returns, the transfer and
+ * its buffer are the kernel's. */
+void ring_queue(struct ring *ring, int fd, struct ring_transfer *transfer);
 
-/* Like fdatasync, with a negative errno. */
-int ring_flush(struct ring *ring, int fd);
-
-/* A write and, only if all of it succeeded, a flush, in one system call. Returns the write's
- * result; *flush_result is 0 if the flush did not run. */
-ssize_t ring_write_and_flush(struct ring *ring, int fd, const void *buffer, size_t bytes,
-                             uint64_t offset, int *flush_result);
+/* Start what is queued; or start it, and wait until all transfers have ended. */
+void ring_start(struct ring *ring);
+void ring_await(struct ring *ring);

@@ -13,12 +13,12 @@ struct backend {
     bool can_flush;
     bool can_trim;
     pthread_mutex_t turn;
-    struct carryover *carryover; /* null without the command */
 };
 
-static int call_plugin(struct backend *backend, enum store_action action, void *buffer,
-                       uint32_t bytes, uint64_t offset)
+static int call(struct call_store *store, enum store_action action, void *buffer, uint32_t bytes,
+                uint64_t offset)
 {
+    struct backend *backend = (struct backend *)store;
     nbdkit_next *next = backend->next;
     int errnum = 0, result = 0;
     if (!backend->parallel)
@@ -29,35 +29,11 @@ static int call_plugin(struct backend *backend, enum store_action action, void *
         result = next->pwrite(next, buffer, bytes, offset, 0, &errnum);
     else if (action == STORE_DISCARD && backend->can_trim)
         result = next->trim(next, bytes, offset, 0, &errnum);
-    else if (action == STORE_FLUSH)
+    else if (action == STORE_FLUSH && backend->can_flush)
         result = next->flush(next, 0, &errnum);
     if (!backend->parallel)
         pthread_mutex_unlock(&backend->turn);
     return result == 0 ? 0 : -(errnum ? errnum : EIO);
-}
-
-/* The same, and let the command see how it is getting on. */
-static int call(struct call_store *store, enum store_action action, void *buffer, uint32_t bytes,
-                uint64_t offset)
-{
-    struct backend *backend = (struct backend *)store;
-    struct carryover *carryover = backend->carryover;
-    if (action == STORE_FLUSH && !backend->can_flush)
-        return 0;
-    if (!carryover)
-        return call_plugin(backend, action, buffer, bytes, offset);
-    struct store_traffic *traffic = &carryover->traffic;
-    unsigned written_kib = traffic->written_kib;
-    traffic->begun_calls++;
-    int result = call_plugin(backend, action, buffer, bytes, offset);
-    traffic->ended_calls++;
-    if (action == STORE_WRITE)
-        traffic->written_kib += round_up(bytes, KIB) / KIB;
-    else if (action == STORE_FLUSH && result < 0) /* perhaps that of a durable write */
-        carryover->flush_error = -result;
-    else if (action == STORE_FLUSH && !carryover->flush_error)
-        traffic->flushed_kib = written_kib;
-    return result;
 }
 
 static void backend_free(struct call_store *store)
@@ -71,8 +47,7 @@ static void backend_free(struct call_store *store)
 }
 
 int backend_store_open(struct store **store, nbdkit_backend *backend, bool readonly, bool parallel,
-                       struct carryover *carryover, struct backend_traits *traits,
-                       struct error *error)
+                       struct backend_traits *traits, struct error *error)
 {
     struct backend *self = malloc(sizeof *self);
     if (!self)
@@ -84,10 +59,7 @@ int backend_store_open(struct store **store, nbdkit_backend *backend, bool reado
         .prepared = next && next->prepare(next) == 0,
         .parallel = parallel,
         .turn = PTHREAD_MUTEX_INITIALIZER,
-        .carryover = carryover,
     };
-    if (carryover) /* the calls of a server that died will never end */
-        carryover->traffic.begun_calls = carryover->traffic.ended_calls;
     auto_release(store_free) struct store *opened = &self->base.store;
 
     /* nbdkit insists that each of these is asked before the call that depends on it. */

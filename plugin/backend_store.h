@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "io/store.h"
-#include "volume/carryover.h"
 
 struct backend_traits {
     bool writable;
@@ -14,8 +13,6 @@ struct backend_traits {
 };
 
 /* Opens one context that all clients share, so the volume has one view of its storage. Unless
- * parallel, the plugin gets one call at a time. Borrows carryover, which may be null, and notes
- * the traffic and a failed flush there. */
+ * parallel, the plugin gets one call at a time. */
 int backend_store_open(struct store **store, nbdkit_backend *backend, bool readonly, bool parallel,
-                       struct carryover *carryover, struct backend_traits *traits,
-                       struct error *error);
+                       struct backend_traits *traits, struct error *error);

@@ -10,6 +10,7 @@
 #include "plugin/request_buffer.h"
 #include "plugin/standalone.h"
 #include "plugin/supervised.h"
+#include "plugin/watched_store.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -63,21 +64,13 @@ static void log_damage(void *context, uint64_t sector)
                      sector, sector * spec.sector_bytes);
 }
 
-static int open_volume(bool readonly, struct error *error)
+static int open_volume(struct error *error)
 {
-    auto_release(store_free) struct store *opened = NULL;
-    int result =
-        backend_store_open(&opened, backend, readonly, parallel, carryover, &traits, error);
-    spec.readonly = readonly || !traits.writable;
-    if (result == 0 && !supervised && !spec.readonly)
-        result = standalone_check_writable(error);
-    if (result < 0 || (result = volume_open(&volume, opened, &spec, key, carryover, error)) < 0)
+    int result = volume_open(&volume, store, &spec, key, carryover, error);
+    if (result < 0)
         return result;
-    if (!supervised && !spec.readonly && !traits.can_flush) /* the command warns for itself */
-        nbdkit_error("warning: the plugin cannot flush, so a power cut can lose flushed writes");
     volume_on_damage(volume, log_damage, NULL);
     secret_free(TAKE(key));
-    store = TAKE(opened);
     return 0;
 }
 
@@ -85,8 +78,36 @@ static int open_volume(bool readonly, struct error *error)
 static int unlock_alone(struct error *error)
 {
     auto_release(store_free) struct store *reader = NULL;
-    int result = backend_store_open(&reader, backend, true, parallel, NULL, &traits, error);
+    int result = backend_store_open(&reader, backend, true, parallel, &traits, error);
     return result < 0 ? result : standalone_unlock(reader, &spec, &key, error);
+}
+
+static int open_alone(bool readonly, struct error *error)
+{
+    int result = backend_store_open(&store, backend, readonly, parallel, &traits, error);
+    spec.readonly = readonly || !traits.writable;
+    if (result == 0 && !spec.readonly)
+        result = standalone_check_writable(error);
+    if (result < 0 || (result = open_volume(error)) < 0)
+        store_free(TAKE(store));
+    else if (!spec.readonly && !traits.can_flush)
+        nbdkit_error("warning: the plugin cannot flush, so a power cut can lose flushed writes");
+    return result;
+}
+
+static int open_supervised(struct handover_disk *disk, struct error *error)
+{
+    int result = supervised_receive(&spec, disk, &key, &carryover, error);
+    if (result < 0)
+        return result;
+    result = disk->is_local
+                 ? supervised_open_disk(&store, disk, error)
+                 : backend_store_open(&store, backend, spec.readonly, parallel, &traits, error);
+    if (result < 0)
+        return result;
+    spec.readonly |= !disk->is_local && !traits.writable;
+    store = watched_store_new(store, carryover);
+    return store ? open_volume(error) : error_no_memory(error);
 }
 
 static int crypt_after_fork(nbdkit_backend *below)
@@ -96,10 +117,9 @@ static int crypt_after_fork(nbdkit_backend *below)
     if (!supervised)
         return unlock_alone(&error) < 0 ? complain(&error) : 0;
     request_buffer_start(); /* the command puts no filter above this one */
-    int result = supervised_receive(&spec, &key, &carryover, &error);
-    if (result == 0)
-        result = open_volume(spec.readonly, &error);
-    supervised_reply(volume, result, &error);
+    struct handover_disk disk = { 0 };
+    int result = open_supervised(&disk, &error);
+    supervised_reply(volume, store, &disk, result, &error);
     return 0;
 }
 
@@ -137,7 +157,7 @@ static void *crypt_open(nbdkit_next_open *next, nbdkit_context *context, int rea
     else if (connection_count == MAX_CONNECTIONS)
         result = error_set(&error, EBUSY, "refusing more than %d connections", MAX_CONNECTIONS);
     else if (!volume)
-        result = open_volume(readonly, &error);
+        result = open_alone(readonly, &error);
     if (result < 0)
         complain(&error);
     else

@@ -10,7 +10,7 @@ modules = [
                   install: true, install_dir: module_dir / 'plugins'),
     shared_module('nbdkit-crypt-filter',
                   files('backend_store.c', 'crypt_filter.c', 'request_buffer.c', 'standalone.c',
-                        'supervised.c'),
+                        'supervised.c', 'watched_store.c'),
                   name_prefix: '', c_args: hardening, link_args: stay_loaded,
                   dependencies: [nbdkit, io_dep, volume_dep],
                   install: true, install_dir: module_dir / 'filters'),

@@ -2,9 +2,10 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "volume/handover.h"
+#include "io/file_store.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,8 +14,8 @@
 #define SEND_BUFFER_BYTES (1024 * 1024)
 #define MAX_CLIENT_FD 128
 
-int supervised_receive(struct volume_spec *spec, struct secret **key, struct carryover **carryover,
-                       struct error *error)
+int supervised_receive(struct volume_spec *spec, struct handover_disk *disk, struct secret **key,
+                       struct carryover **carryover, struct error *error)
 {
     memory_lock_if_flusher();
     auto_release(secret_free) struct secret *message = secret_new(sizeof(struct handover_request));
@@ -30,9 +31,22 @@ int supervised_receive(struct volume_spec *spec, struct secret **key, struct car
     *carryover = mmap(NULL, sizeof **carryover, PROT_READ | PROT_WRITE, MAP_SHARED,
                       HANDOVER_CARRYOVER_FD, 0);
     *spec = request->spec;
+    *disk = request->disk;
     *key = secret_copy(request->key, request->key_bytes);
     return *key && *carryover != MAP_FAILED ? 0 : error_no_memory(error);
 }
+
+int supervised_open_disk(struct store **store, struct handover_disk *disk, struct error *error)
+{
+    /* A limit on file sizes is then a full disk, and not the end of the server. */
+    signal(SIGXFSZ, SIG_IGN);
+    struct file_store_settings settings = { disk->engine, disk->direct };
+    int result = file_store_new(store, HANDOVER_DISK_FD, &settings, error);
+    *disk = (struct handover_disk){ true, settings.direct, settings.engine };
+    return result;
+}
+
+static struct store *local_store;
 
 static void send_reply(const struct handover_reply *reply)
 {
@@ -46,15 +60,18 @@ static void *await_stop(void *volume)
     while (recv(HANDOVER_SOCKET_FD, &byte, 1, 0) < 0 && errno == EINTR)
         ;
     struct handover_reply reply = { .error.result = volume_finish(volume) };
+    store_free(local_store); /* reads that are still running ahead would keep the disk busy */
     send_reply(&reply);
     /* Whoever waits for the disk's lock must then find the socket dead, too. */
     close(HANDOVER_LISTEN_FD);
     _exit(reply.error.result < 0);
 }
 
-void supervised_reply(struct volume *volume, int result, const struct error *error)
+void supervised_reply(struct volume *volume, struct store *store, const struct handover_disk *disk,
+                      int result, const struct error *error)
 {
-    struct handover_reply reply = { 0 };
+    struct handover_reply reply = { .disk = *disk };
+    local_store = disk->is_local ? store : NULL;
     pthread_t thread;
     if (result < 0) {
         reply.error = *error;

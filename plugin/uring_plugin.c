@@ -73,12 +73,13 @@ static int open_disk(bool writable)
         if (writable && (fd == -EACCES || fd == -EROFS))
             fd = disk_open_locked(path, false, &error);
     }
-    struct file_store_settings wanted = settings;
-    if (fd < 0 || file_store_new(&store, fd, &settings, &error) < 0)
+    struct file_store_settings used = settings;
+    if (fd < 0 || file_store_new(&store, fd, &used, &error) < 0)
         return complain(&error);
-    if (wanted.direct && !settings.direct)
+    if (settings.direct && !used.direct)
         nbdkit_error("direct I/O does not work on this file; using the page cache");
-    nbdkit_debug("I/O engine: %s", io_engine_name(settings.engine));
+    settings.direct = used.direct;
+    nbdkit_debug("I/O engine: %s", io_engine_name(used.engine));
     return 0;
 }
 
@@ -136,12 +137,6 @@ static int uring_can_write(void *handle)
     return is_writable();
 }
 
-static int uring_can_fua(void *handle)
-{
-    (void)handle;
-    return NBDKIT_FUA_NATIVE;
-}
-
 static int uring_can_multi_conn(void *handle)
 {
     (void)handle;
@@ -157,8 +152,8 @@ static int uring_pread(void *handle, void *buffer, uint32_t bytes, uint64_t offs
 static int uring_pwrite(void *handle, const void *buffer, uint32_t bytes, uint64_t offset,
                         uint32_t flags)
 {
-    return finish(store->ops->write(handle, buffer, bytes, offset, flags & NBDKIT_FLAG_FUA),
-                  "write");
+    (void)flags;
+    return finish(store_write(handle, buffer, bytes, offset), "write");
 }
 
 static int uring_flush(void *handle, uint32_t flags)
@@ -169,8 +164,8 @@ static int uring_flush(void *handle, uint32_t flags)
 
 static int uring_trim(void *handle, uint32_t bytes, uint64_t offset, uint32_t flags)
 {
-    int result = finish(store_discard(handle, bytes, offset), "discard from");
-    return result == 0 && (flags & NBDKIT_FLAG_FUA) ? uring_flush(handle, 0) : result;
+    (void)flags;
+    return finish(store_discard(handle, bytes, offset), "discard from");
 }
 
 static struct nbdkit_plugin plugin = {
@@ -192,7 +187,6 @@ static struct nbdkit_plugin plugin = {
     .close = uring_close,
     .get_size = uring_get_size,
     .can_write = uring_can_write,
-    .can_fua = uring_can_fua,
     .can_multi_conn = uring_can_multi_conn,
     .pread = uring_pread,
     .pwrite = uring_pwrite,

@@ -24,9 +24,18 @@ enum {
  * the bridge's file, and the two would wait for each other. */
 #define HANDOVER_BRIDGE_TENDED SIGUSR1
 
+/* A local disk is not reached through a plugin, whose calls could not overlap with the cipher: the
+ * filter opens a store on HANDOVER_DISK_FD. The reply tells which of the settings took effect. */
+struct handover_disk {
+    bool is_local;
+    bool direct;
+    int engine; /* an enum io_engine */
+};
+
 struct handover_request {
     char version[16]; /* the two come from one build, unless an upgrade fell between them */
     struct volume_spec spec;
+    struct handover_disk disk;
     uint32_t key_bytes;
     uint8_t key[VOLUME_MAX_KEY_BYTES];
 };
@@ -35,4 +44,5 @@ struct handover_reply {
     struct error error;
     uint64_t size_bytes;
     char simd_kernel[32];
+    struct handover_disk disk;
 };

@@ -8,14 +8,15 @@
 #include "volume/doubts.h"
 #include "volume/spec.h"
 
-/* The most that one read or write carries. It bounds a worker's memory, and stays in the cache
- * between the cipher and the copy to the kernel. */
+/* What a layout encrypts at a time. It bounds a worker's memory, and stays in the cache between the
+ * cipher and the copy to the kernel. */
 #define LAYOUT_PIECE_BYTES (128 * 1024)
 
 /* An implementation embeds this as its first member. */
 struct layout {
     const struct layout_ops *ops;
     uint64_t sector_count;
+    size_t max_call_bytes;   /* of one read or write: a piece, or up to STORE_MAX_MADE_BYTES */
     const char *simd_kernel; /* what runs the cipher */
     struct volume_doubts doubts;
 };
@@ -25,12 +26,11 @@ struct layout {
  * read-only volume. Buffers have any alignment. */
 struct layout_ops {
     /* Returns -EBADMSG if a sector fails its check. Such sectors are zeroed in plaintext, the rest
-     * are delivered, and intact (room for sector_count) tells which are which. */
+     * are delivered, and intact (room for a piece) tells which are which. */
     int (*read)(struct layout *layout, uint8_t *plaintext, uint64_t first_sector,
                 size_t sector_count, bool *intact);
-    /* With durable, the sectors survive power loss once the call returns. */
     int (*write)(struct layout *layout, const uint8_t *plaintext, uint64_t first_sector,
-                 size_t sector_count, bool durable);
+                 size_t sector_count);
     int (*discard)(struct layout *layout, uint64_t first_sector, uint64_t sector_count);
     int (*flush)(struct layout *layout);
     /* Flush and leave nothing to recover. Only free follows. */

@@ -1,5 +1,6 @@
 /* Sector n of the volume is sector n of the data area, as in dm-crypt. */
 #include "base/pool.h"
+#include "base/size.h"
 #include "volume/layout.h"
 #include "volume/sector_cipher.h"
 
@@ -19,33 +20,75 @@ static uint64_t place_of(const struct plain *plain, uint64_t sector)
     return plain->offset_bytes + sector * plain->sector_bytes;
 }
 
+/* One call's plaintext, and where it is stored. */
+struct plain_call {
+    const struct plain *plain;
+    uint8_t *plaintext;
+    uint64_t offset;
+};
+
+static uint64_t sector_at(const struct plain *plain, uint64_t offset)
+{
+    return (offset - plain->offset_bytes) / plain->sector_bytes;
+}
+
+static size_t decrypt(void *context, const void *ciphertext, size_t bytes, uint64_t offset)
+{
+    const struct plain_call *call = context;
+    const struct plain *plain = call->plain;
+    size_t count = bytes / plain->sector_bytes;
+    int result = sector_cipher_decrypt(plain->cipher, call->plaintext + (offset - call->offset),
+                                       ciphertext, sector_at(plain, offset), count);
+    return result < 0 ? 0 : count * plain->sector_bytes;
+}
+
+static int encrypt(void *context, void *ciphertext, size_t bytes, uint64_t offset)
+{
+    const struct plain_call *call = context;
+    const struct plain *plain = call->plain;
+    return sector_cipher_encrypt(plain->cipher, ciphertext,
+                                 call->plaintext + (offset - call->offset),
+                                 sector_at(plain, offset), bytes / plain->sector_bytes);
+}
+
 static int plain_read(struct layout *layout, uint8_t *plaintext, uint64_t first_sector,
                       size_t sector_count, bool *intact)
 {
     (void)intact;
     struct plain *plain = (struct plain *)layout;
-    uint8_t *buffer = pool_take(plain->buffers);
-    int result = store_read(plain->store, buffer, sector_count * plain->sector_bytes,
-                            place_of(plain, first_sector));
-    if (result == 0)
-        result =
-            sector_cipher_decrypt(plain->cipher, plaintext, buffer, first_sector, sector_count);
-    pool_return(plain->buffers, buffer);
+    struct plain_call call = { plain, plaintext, place_of(plain, first_sector) };
+    size_t bytes = sector_count * plain->sector_bytes;
+    size_t done = store_lend(plain->store, bytes, call.offset, decrypt, &call);
+    int result = 0;
+    for (size_t step; done < bytes && result == 0; done += step) {
+        step = MIN(bytes - done, LAYOUT_PIECE_BYTES);
+        uint8_t *buffer = pool_take(plain->buffers);
+        result = store_read(plain->store, buffer, step, call.offset + done);
+        if (result == 0 && decrypt(&call, buffer, step, call.offset + done) < step)
+            result = -EIO;
+        pool_return(plain->buffers, buffer);
+    }
     /* Filesystems use that errno for their own checksums; here it would claim an intact list. */
     return result == -EBADMSG ? -EIO : result;
 }
 
 static int plain_write(struct layout *layout, const uint8_t *plaintext, uint64_t first_sector,
-                       size_t sector_count, bool durable)
+                       size_t sector_count)
 {
     struct plain *plain = (struct plain *)layout;
-    uint8_t *buffer = pool_take(plain->buffers);
-    int result =
-        sector_cipher_encrypt(plain->cipher, buffer, plaintext, first_sector, sector_count);
-    if (result == 0)
-        result = plain->store->ops->write(plain->store, buffer, sector_count * plain->sector_bytes,
-                                          place_of(plain, first_sector), durable);
-    pool_return(plain->buffers, buffer);
+    struct plain_call call = { plain, (uint8_t *)plaintext, place_of(plain, first_sector) };
+    size_t bytes = sector_count * plain->sector_bytes;
+    int result = store_write_made(plain->store, bytes, call.offset, encrypt, &call);
+    if (result != STORE_DECLINED)
+        return result;
+    result = 0;
+    for (size_t done = 0, step; done < bytes && result == 0; done += step) {
+        step = MIN(bytes - done, LAYOUT_PIECE_BYTES);
+        uint8_t *buffer = pool_take(plain->buffers);
+        result = encrypt(&call, buffer, step, call.offset + done)
+                     ?: store_write(plain->store, buffer, step, call.offset + done);
+        pool_return(plain->buffers, buffer);
+    }
     return result;
 }
 
@@ -85,7 +128,9 @@ int layout_plain_open(struct layout **layout, struct store *store, const struct 
     if (!plain)
         return error_no_memory(error);
     *plain = (struct plain){
-        .layout = { .ops = &plain_ops, .sector_count = spec->area_bytes / spec->sector_bytes },
+        .layout = { .ops = &plain_ops,
+                    .sector_count = spec->area_bytes / spec->sector_bytes,
+                    .max_call_bytes = STORE_MAX_MADE_BYTES },
         .store = store,
         .buffers = pool_new(BUFFER_COUNT, LAYOUT_PIECE_BYTES),
         .offset_bytes = spec->offset_bytes,

@@ -18,6 +18,7 @@ struct volume {
     struct range_lock lock;
     uint64_t size_bytes;
     size_t sector_bytes;
+    size_t max_call_bytes;
     const char *simd_kernel;
     struct volume_doubts doubts;
     bool readonly;
@@ -116,6 +117,7 @@ int volume_open(struct volume **opened, struct store *store, const struct volume
         return result;
     volume->sector_bytes = spec.sector_bytes;
     volume->size_bytes = volume->layout->sector_count * spec.sector_bytes;
+    volume->max_call_bytes = volume->layout->max_call_bytes;
     volume->simd_kernel = volume->layout->simd_kernel;
     volume->doubts = volume->layout->doubts;
     volume->readonly = spec.readonly;
@@ -214,7 +216,7 @@ static struct piece next_piece(const struct volume *volume, uint64_t bytes, uint
     if (piece.skip_bytes > 0 || bytes < sector_bytes) {
         piece.bytes = MIN(bytes, sector_bytes - piece.skip_bytes);
     } else {
-        piece.sectors.count = (size_t)MIN(bytes, LAYOUT_PIECE_BYTES) / sector_bytes;
+        piece.sectors.count = (size_t)MIN(bytes, volume->max_call_bytes) / sector_bytes;
         piece.bytes = piece.sectors.count * sector_bytes;
     }
     return piece;
@@ -247,18 +249,17 @@ static int read_piece(struct volume *volume, uint8_t *buffer, const struct piece
     return result;
 }
 
-static int write_piece(struct volume *volume, const uint8_t *buffer, const struct piece *piece,
-                       bool durable)
+static int write_piece(struct volume *volume, const uint8_t *buffer, const struct piece *piece)
 {
     struct layout *layout = volume->layout;
     const struct range *sectors = &piece->sectors;
     if (piece->bytes >= volume->sector_bytes)
-        return layout->ops->write(layout, buffer, sectors->first, sectors->count, durable);
+        return layout->ops->write(layout, buffer, sectors->first, sectors->count);
     uint8_t sector[VOLUME_MAX_SECTOR_BYTES];
     int result = read_sectors(volume, sector, sectors);
     memcpy(sector + piece->skip_bytes, buffer, piece->bytes);
     if (result == 0)
-        result = layout->ops->write(layout, sector, sectors->first, 1, durable);
+        result = layout->ops->write(layout, sector, sectors->first, 1);
     explicit_bzero(sector, sizeof sector);
     return result;
 }
@@ -292,23 +293,19 @@ int volume_read(struct volume *volume, void *buffer, size_t bytes, uint64_t offs
 static int write_range(struct volume *volume, const uint8_t *data, uint64_t bytes, uint64_t offset,
                        bool durable)
 {
-    static uint8_t zeroes[LAYOUT_PIECE_BYTES];
+    static uint8_t zeroes[STORE_MAX_MADE_BYTES];
     int result = check_range(volume, bytes, offset, true);
-    bool is_durable = false;
     for (uint64_t done = 0; done < bytes && result == 0;) {
         struct piece piece = next_piece(volume, bytes - done, offset + done, true);
-        is_durable = durable && piece.bytes == bytes;
         range_lock_acquire(&volume->lock, &piece.sectors);
         result = volume->layout ? stop_reason(volume) : -ESHUTDOWN;
-        if (result == 0 &&
-            (result = write_piece(volume, data ? data + done : zeroes, &piece, is_durable)) < 0)
+        if (result == 0 && (result = write_piece(volume, data ? data + done : zeroes, &piece)) < 0)
             atomic_compare_exchange_strong(&volume->carryover->write_error, &(int){ 0 }, -result);
         range_lock_release(&volume->lock, &piece.sectors);
         done += piece.bytes;
     }
-    if (result < 0 || !durable)
-        return result;
-    return is_durable ? latch(volume, 0) : volume_flush(volume);
+    /* Not by the disk's FUA: its error would not tell a refused write from a lost writeback. */
+    return result == 0 && durable ? volume_flush(volume) : result;
 }
 
 int volume_write(struct volume *volume, const void *buffer, size_t bytes, uint64_t offset,

@@ -70,7 +70,9 @@ static int run_one(struct rig *rig, const struct job *job, enum way way)
     if (way == WAY_REGISTERED)
         return run_registered(rig, job, offset);
     struct store *store = rig->stores[way];
-    return job->writing ? store->ops->write(store, rig->buffer, job->bytes, offset, job->durable)
+    return job->writing ? store_write(store, rig->buffer, job->bytes, offset)
+                              ?: job->durable ? store_flush(store)
+                                              : 0
                         : store_read(store, rig->buffer, job->bytes, offset);
 }
 

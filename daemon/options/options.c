@@ -94,7 +94,9 @@ const struct option_row option_rows[] = {
     { "allow-discards", NULL, VALUE_SWITCH, AT(image.allow_discards), SERVING "format,",
       .help = "pass TRIM on, which shows what is unused" },
     { "direct", NULL, VALUE_SWITCH, AT(attach.serving.direct), SERVING,
-      .help = "keep ciphertext out of the page cache" },
+      .help = "bypass the page cache; the default for a disk", .is_kept_as_text = true },
+    { "no-direct", NULL, VALUE_SWITCH, .verbs = SERVING,
+      .help = "keep ciphertext in the page cache", .negates = "direct" },
     { "engine", "ENGINE", VALUE_WORD, AT(attach.serving.engine), SERVING,
       .help = "auto (the default), io_uring or pread", .check = check_engine },
     { "route", NULL, VALUE_WORD, AT(attach.route), "mount,open,enable,",
@@ -170,7 +172,7 @@ bool option_is_for(const struct option_row *row, const char *verb)
 
 bool option_is_in_file(const struct option_row *row)
 {
-    return !row->verbs[0] || option_is_for(row, "enable");
+    return !row->verbs[0] || (option_is_for(row, "enable") && !row->negates);
 }
 
 static int parse_size(const struct option_row *row, const char *value, uint64_t *bytes,
@@ -204,7 +206,7 @@ static int parse_number(const struct option_row *row, const char *value, void *m
 static int store(const struct option_row *row, const char *value, void *member, struct error *error)
 {
     struct owner *owner = member;
-    switch (row->kind) {
+    switch (row->is_kept_as_text ? VALUE_WORD : row->kind) {
     case VALUE_SWITCH:
         *(bool *)member = strcmp(value, "yes") == 0;
         return 0;
@@ -230,6 +232,10 @@ int option_set(struct options *options, const struct option_row *row, const char
     if (!value[0] && !row->may_be_empty)
         return error_set(error, EINVAL, "--%s needs a value", row->name);
     options->given[row - option_rows] = value;
+    if (row->negates) {
+        row = option_named(row->negates);
+        options->given[row - option_rows] = value = "no";
+    }
     int result = store(row, value, (char *)options + row->member, error);
     return result == 0 && row->check ? row->check(value, error) : result;
 }

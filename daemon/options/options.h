@@ -38,7 +38,9 @@ struct option_row {
     const char *alias;
     uint32_t min, max; /* of a number */
     bool may_be_empty;
-    bool is_for_plain_mode;                               /* and for format and benchmark */
+    bool is_kept_as_text;   /* a switch for which not being given is a third value */
+    const char *negates;    /* the switch that this one turns off; it has no member */
+    bool is_for_plain_mode; /* and for format and benchmark */
     const char *(*choice_at)(size_t index);               /* in place of a value_name */
     int (*check)(const char *value, struct error *error); /* what its kind does not settle */
 };

@@ -206,7 +206,7 @@ int settings_compose(const struct image *image, const struct options *options, c
     define_keys(&config);
     for (size_t i = 0; result == 0 && i < config.count; i++) {
         struct config_entry *entry = &config.entries[i];
-        const char *value = option_given(&wanted, option_named(entry->name));
+        const char *value = wanted.given[option_named(entry->name) - option_rows];
         if (value &&
             !(entry->value = entry->kind == VALUE_PATH ? make_absolute(value) : strdup(value)))
             result = error_system(error, errno, "cannot find where %s is", value);

@@ -30,8 +30,13 @@
 /* A request that brings down every server would otherwise be repeated for ever. */
 #define MAX_FRUITLESS_RESTARTS 20
 #define LOSS_PATIENCE_MS 5000
-#define SHORT_TIMER_MS "10000"
-#define DEFAULT_TIMER_MS "30000"
+#define SHORT_TIMER_MS 10000
+#define DEFAULT_TIMER_MS 30000
+/* A slow drive wants large requests. Every worker of every connection keeps a buffer of that size,
+ * so several connections, which are for fast disks, share the figure. */
+#define REQUEST_KIB 1024
+#define READ_AHEAD_KIB 2048
+#define DEFAULT_KIB 128
 
 DEFINE_RELEASE(struct nl_sock *, nl_socket_free);
 DEFINE_RELEASE(struct nl_msg *, nlmsg_free);
@@ -184,13 +189,29 @@ static int subscribe(struct nbd_device *device, struct error *error)
     return 0;
 }
 
-/* Through sysfs, because a time given by netlink also makes the driver drop a lone connection.
- * Where sysfs is read-only, recovery just takes longer. */
-static void set_timer(uint32_t index, const char *milliseconds)
+/* Where sysfs is read-only the defaults stay, which cost only time. */
+static void set_queue(uint32_t index, const char *setting, unsigned value)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/sys/block/nbd%u/queue/io_timeout", index);
-    file_write_text(path, milliseconds);
+    char path[64], text[16];
+    snprintf(path, sizeof path, "/sys/block/nbd%u/queue/%s", index, setting);
+    snprintf(text, sizeof text, "%u", value);
+    file_write_text(path, text);
+}
+
+static void tune(uint32_t index, unsigned connections)
+{
+    /* Through sysfs, because a time given by netlink makes the driver drop a lone connection. */
+    set_queue(index, "io_timeout", connections == 1 ? SHORT_TIMER_MS : DEFAULT_TIMER_MS);
+    set_queue(index, "max_sectors_kb", round_down(REQUEST_KIB / connections, DEFAULT_KIB));
+    set_queue(index, "read_ahead_kb", READ_AHEAD_KIB);
+}
+
+/* The device's next user inherits them. */
+static void restore_defaults(uint32_t index)
+{
+    set_queue(index, "io_timeout", DEFAULT_TIMER_MS);
+    set_queue(index, "max_sectors_kb", DEFAULT_KIB);
+    set_queue(index, "read_ahead_kb", DEFAULT_KIB);
 }
 
 static bool driver_is_loaded(void)
@@ -221,7 +242,7 @@ static void disconnect(uint32_t index)
     if (message && nla_put_u32(message, NBD_ATTR_INDEX, index) == 0)
         driver_call(message, &index);
     /* Not before: newer kernels finish all requests first, and those may await a dead server. */
-    set_timer(index, DEFAULT_TIMER_MS);
+    restore_defaults(index);
 }
 
 static int attach(struct link *link, struct error *error)
@@ -255,7 +276,7 @@ static int attach(struct link *link, struct error *error)
         return error_system(error, result,
                             "the NBD driver refused a new device" HINT
                             "dmesg says why; --route loop does without the driver");
-    set_timer(device->index, sockets.count == 1 ? SHORT_TIMER_MS : DEFAULT_TIMER_MS);
+    tune(device->index, sockets.count);
     result = device_publish(record, "nbd", device->index, error);
     if (!device_adopt(record)) /* nobody else would know that it is ours */
         disconnect(device->index);

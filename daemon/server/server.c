@@ -38,7 +38,7 @@ struct server {
     struct waiter *waiter;
     struct launcher *launcher; /* if it may be restarted beneath the bridge */
     struct volume_spec spec;   /* offsets count in the whole store */
-    struct file_store_settings settings;
+    struct handover_disk disk;
     char *socket_path;
     char *uri;
     int listen_fd;   /* kept across restarts, so that the path is never free */
@@ -78,6 +78,7 @@ static int hand_over(struct server *server, struct error *error)
     struct handover_request *request = (void *)message->data;
     strcpy(request->version, NBDCRYPT_VERSION);
     request->spec = server->spec;
+    request->disk = server->disk;
     request->key_bytes = (uint32_t)key->bytes;
     memcpy(request->key, key->data, key->bytes);
     if (send(server->handover_fd, request, sizeof *request, MSG_NOSIGNAL) < 0 ||
@@ -112,17 +113,12 @@ int server_connect(const struct server *server, struct nbd_handle **connected, s
 
 static int start_nbdkit(struct server *server, int their_socket, struct error *error)
 {
-    auto_free char *filter = NULL, *plugin = NULL;
-    int result = part_find(PART_FILTER, &filter, error) ?: part_find(PART_PLUGIN, &plugin, error);
+    auto_free char *filter = NULL;
+    int result = part_find(PART_FILTER, &filter, error);
     if (result < 0)
         return result;
 
-    char disk[32], engine[32];
-    snprintf(disk, sizeof disk, "fd=%d", HANDOVER_DISK_FD);
-    snprintf(engine, sizeof engine, "engine=%s", io_engine_name(server->settings.engine));
-    char *local_words[] = {
-        plugin, disk, engine, server->settings.direct ? "direct=true" : "direct=false", NULL,
-    };
+    char *local_words[] = { "null", NULL }; /* nbdkit needs a plugin, even if the filter does not */
     const char *argv[8 + ADDRESS_MAX_WORDS] = {
         "nbdkit", "--foreground", "--log=stderr", WORKERS, "--filter", filter,
     };
@@ -173,29 +169,32 @@ static int launch(struct server *server, struct error *error)
     return result;
 }
 
-/* Settle what the plugin can really do here, so that status tells the truth. */
 static int prepare_disk(struct server *server, const struct serving *serving, struct error *error)
 {
-    const struct image *image = server->image;
-    if (image->data.kind == PLACE_REMOTE) {
-        remote_store_pause(image->data.whole);
+    const struct place *data = &server->image->data;
+    if (data->kind == PLACE_REMOTE) {
+        remote_store_pause(data->whole);
         return 0;
     }
-    auto_release(store_free) struct store *trial = NULL;
-    struct file_store_settings wanted = { .direct = serving->direct };
-    int result = serving->engine ? io_engine_parse(serving->engine, &wanted.engine, error) : 0;
-    server->settings = wanted;
-    if (result < 0 ||
-        (result = file_store_new(&trial, image->data.fd, &server->settings, error)) < 0)
-        return result;
-    if (wanted.direct && !server->settings.direct)
-        report_warning("direct I/O does not work on %s; using the page cache", image->data.name);
-    if (wanted.engine == IO_ENGINE_URING && server->settings.engine != wanted.engine)
+    enum io_engine engine = IO_ENGINE_AUTO;
+    int result = serving->engine ? io_engine_parse(serving->engine, &engine, error) : 0;
+    bool direct = serving->direct ? strcmp(serving->direct, "yes") == 0 : data->kind == PLACE_DISK;
+    server->disk = (struct handover_disk){ true, direct, engine };
+    disk_lock_adopt(data->fd);
+    server->witness_fd = file_reopen(data->fd, O_RDONLY);
+    disk_lock_mark_served(data->fd, server->witness_fd);
+    return result;
+}
+
+/* Only of what was asked for: a default gives way in silence, and status tells. */
+static void warn_of_fallbacks(const struct server *server, const struct serving *serving)
+{
+    const struct handover_disk *wanted = &server->disk, *used = &server->opened.disk;
+    if (serving->direct && wanted->direct && !used->direct)
+        report_warning("direct I/O does not work on %s; using the page cache",
+                       server->image->data.name);
+    if (wanted->engine == IO_ENGINE_URING && used->engine != wanted->engine)
         report_warning("io_uring is denied or missing here; using pread and pwrite");
-    disk_lock_adopt(image->data.fd);
-    server->witness_fd = file_reopen(image->data.fd, O_RDONLY);
-    disk_lock_mark_served(image->data.fd, server->witness_fd);
-    return 0;
 }
 
 static int share_carryover(struct server *server, struct error *error)
@@ -246,6 +245,7 @@ int server_start(struct server **started, const struct server_request *request, 
         (result = launch(server, error)) < 0 ||
         (request->for_bridge && (result = launcher_new(&server->launcher, error)) < 0))
         return result;
+    warn_of_fallbacks(server, &request->serving);
     *started = TAKE(server);
     return 0;
 }
@@ -290,10 +290,15 @@ static int flush_witness(const struct server *server)
     return recv(ours, &result, sizeof result, 0) == sizeof result ? result : -EIO;
 }
 
+static bool may_still_write(const struct server *server)
+{
+    return server->witness_fd >= 0 && disk_lock_has_ring(server->witness_fd);
+}
+
 int server_restart(struct server *server, struct error *error)
 {
     end_nbdkit(server);
-    if (server->pid > 0)
+    if (server->pid > 0 || may_still_write(server))
         return error_set(error, EIO, "the old nbdkit is stuck, and might still write");
     if (server->spec.readonly)
         return launch(server, error);
@@ -341,12 +346,14 @@ void server_kill(const struct server *server)
         kill(server->pid, SIGKILL);
 }
 
-/* A thread that is flushing a slow disk dies only when it has finished. */
+/* A thread that is flushing a slow disk dies only when it has finished, and a ring's writes end
+ * later still. */
 void server_await_exit(const struct server *server)
 {
     struct deadline deadline = deadline_in(EXIT_PATIENCE_MS);
-    while (server->pid > 0 && process_peek(server->pid, WEXITED) < 0 &&
-           !deadline_has_passed(&deadline) && waiter_wait(server->waiter, -1, STEP_MS) == 0)
+    while (
+        ((server->pid > 0 && process_peek(server->pid, WEXITED) < 0) || may_still_write(server)) &&
+        !deadline_has_passed(&deadline) && waiter_wait(server->waiter, -1, STEP_MS) == 0)
         continue;
 }
 
@@ -379,8 +386,8 @@ void server_get_status(const struct server *server, struct server_status *status
     *status = (struct server_status){
         .size_bytes = server->opened.size_bytes,
         .engine = image->data.kind == PLACE_REMOTE ? image->data.address.words[0]
-                                                   : io_engine_name(server->settings.engine),
-        .direct = server->settings.direct,
+                                                   : io_engine_name(server->opened.disk.engine),
+        .direct = server->opened.disk.direct,
         .damaged_sectors = server->carryover->damaged_sectors,
         .pid = server->pid,
         .ended_calls = ended_calls,

@@ -11,7 +11,7 @@ struct server;
 /* How nbdkit reaches a file or disk. */
 struct serving {
     const char *engine; /* null for auto */
-    bool direct;
+    const char *direct; /* "yes", "no", or null for what suits the disk */
 };
 
 struct server_request {
@@ -26,7 +26,7 @@ struct server_request {
 struct server_status {
     uint64_t size_bytes;
     char simd_kernel[32]; /* what runs the cipher */
-    const char *engine;   /* "io_uring", "pread", "auto" or the remote plugin's name */
+    const char *engine;   /* "io_uring", "pread" or the remote plugin's name */
     bool direct;
     unsigned damaged_sectors; /* failed checks since the start */
     pid_t pid;

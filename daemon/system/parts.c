@@ -11,7 +11,6 @@ static const struct part_row {
     const char *installed; /* and in the directory of libraries */
 } parts[] = {
     [PART_FILTER] = { "nbdkit-crypt-filter.so", "plugin", "nbdkit/filters" },
-    [PART_PLUGIN] = { "nbdkit-uring-plugin.so", "plugin", "nbdkit/plugins" },
     [PART_BRIDGE] = { "nbdcrypt-bridge", "bridge", "nbdcrypt" },
     [PART_MEND] = { "nbdcrypt-mend.so", "mend", "nbdcrypt" },
 };

@@ -5,7 +5,6 @@
 
 enum part {
     PART_FILTER,
-    PART_PLUGIN,
     PART_BRIDGE,
     PART_MEND,
 };

@@ -40,10 +40,9 @@ static int disk_read(struct store *store, void *buffer, size_t bytes, uint64_t o
     return 0;
 }
 
-static int disk_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset,
-                      bool durable)
+static int disk_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset)
 {
-    (void)store, (void)durable;
+    (void)store;
     memcpy(disk + offset, buffer, bytes);
     return 0;
 }
@@ -68,7 +67,7 @@ static int64_t disk_size(struct store *store)
 }
 
 static const struct store_ops disk_ops = {
-    disk_read, disk_write, disk_flush, disk_discard, disk_size, NULL,
+    disk_read, disk_write, disk_flush, disk_discard, disk_size, .free = NULL,
 };
 static struct store store = { &disk_ops };
 

@@ -69,11 +69,9 @@ static void remember(struct sim_store *sim, size_t bytes, uint64_t offset)
         sim->touched[page] = true;
 }
 
-static int sim_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset,
-                     bool durable)
+static int sim_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset)
 {
     struct sim_store *sim = (struct sim_store *)store;
-    REQUIRE(!durable, "durable writes are not simulated");
     check_range(sim, bytes, offset);
     int result;
     bytes = begin_call(sim, bytes, CALL_WRITE, &result);

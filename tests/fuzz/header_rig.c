@@ -22,8 +22,7 @@ static int memory_read(struct store *store, void *buffer, size_t bytes, uint64_t
     return 0;
 }
 
-static int memory_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset,
-                        __attribute__((unused)) bool durable)
+static int memory_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset)
 {
     struct memory_store *memory = (struct memory_store *)store;
     require(offset <= memory->write_limit && bytes <= memory->write_limit - offset);

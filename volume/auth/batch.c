@@ -123,10 +123,41 @@ static size_t run_length(const struct group_plan *plan, size_t i)
     return count;
 }
 
-static int write_entries(const struct batch *batch, const struct area *area,
+/* Writes on their way to the store together. Half may be entries, in blocks of their own. */
+struct outbox {
+    alignas(STORE_ALIGNMENT) struct aead_entry blocks[STORE_MAX_PARTS / 2][GROUP_SECTORS];
+    size_t block_count;
+    struct store_part parts[STORE_MAX_PARTS];
+    size_t part_count;
+    const struct area *area;
+    int result;
+};
+
+static void send_all(struct outbox *outbox)
+{
+    struct store *store = outbox->area->store;
+    if (outbox->result == 0 && outbox->part_count > 0)
+        outbox->result = store_write_many(store, outbox->parts, outbox->part_count);
+    outbox->part_count = 0;
+}
+
+static void post(struct outbox *outbox, const void *data, size_t bytes, uint64_t offset)
+{
+    if (outbox->part_count == STORE_MAX_PARTS)
+        send_all(outbox);
+    outbox->parts[outbox->part_count++] =
+        (struct store_part){ data, bytes, outbox->area->offset_bytes + offset };
+}
+
+static void post_entries(const struct batch *batch, struct outbox *outbox,
                          const struct group_plan *plan)
 {
-    alignas(STORE_ALIGNMENT) struct aead_entry entries[GROUP_SECTORS];
+    const struct area *area = outbox->area;
+    if (outbox->block_count == COUNT_OF(outbox->blocks)) {
+        send_all(outbox);
+        outbox->block_count = 0;
+    }
+    struct aead_entry *entries = outbox->blocks[outbox->block_count++];
     for (size_t i = 0, start = 0, count; i < GROUP_SECTORS; i += count) {
         count = run_length(plan, i);
         size_t end = i + count;
@@ -138,44 +169,39 @@ static int write_entries(const struct batch *batch, const struct area *area,
             auth_empty_entries(area->keys, entries + i, plan->first_sector + i, count);
         else
             memcpy(entries + i, batch->entries + plan->sources[i], count * sizeof *entries);
-        if (end < GROUP_SECTORS && plan->sources[end] != UNTOUCHED)
-            continue;
-        int result = area_write(area, entries + start, (end - start) * sizeof *entries,
-                                entry_offset(plan->first_sector + start, area->sector_bytes));
-        if (result < 0)
-            return result;
+        if (end == GROUP_SECTORS || plan->sources[end] == UNTOUCHED)
+            post(outbox, entries + start, (end - start) * sizeof *entries,
+                 entry_offset(plan->first_sector + start, area->sector_bytes));
     }
-    return 0;
 }
 
-static int write_ciphertext(const struct batch *batch, const struct area *area,
+static void post_ciphertext(const struct batch *batch, struct outbox *outbox,
                             const struct group_plan *plan)
 {
+    const struct area *area = outbox->area;
     size_t sector_bytes = area->sector_bytes;
-    int result = 0;
-    for (size_t i = 0, count; result == 0 && i < GROUP_SECTORS; i += count) {
+    for (size_t i = 0, count; outbox->result == 0 && i < GROUP_SECTORS; i += count) {
         count = run_length(plan, i);
         uint64_t offset = ciphertext_offset(plan->first_sector + i, area->sector_bytes);
         if (plan->sources[i] >= 0)
-            result = area_write(area, batch->ciphertext + (size_t)plan->sources[i] * sector_bytes,
-                                count * sector_bytes, offset);
+            post(outbox, batch->ciphertext + (size_t)plan->sources[i] * sector_bytes,
+                 count * sector_bytes, offset);
         else if (plan->sources[i] == DISCARDED) /* a failure costs only space */
             store_discard(area->store, count * sector_bytes, area->offset_bytes + offset);
     }
-    return result;
 }
 
 /* A group at a time, in the order of the disk. Parallel requests arrive shuffled; this way each
  * sector is written once, and a group's entries go as one block and not as many parts of it. */
 int batch_apply(const struct batch *batch, const struct area *area)
 {
-    int result = 0;
-    for (uint64_t next = 0; result == 0 && next != UINT64_MAX;) {
+    struct outbox outbox = { .area = area };
+    for (uint64_t next = 0; outbox.result == 0 && next != UINT64_MAX;) {
         struct group_plan plan = { .first_sector = round_down(next, GROUP_SECTORS) };
         next = plan_group(batch, &plan);
-        result = write_entries(batch, area, &plan);
-        if (result == 0)
-            result = write_ciphertext(batch, area, &plan);
+        post_entries(batch, &outbox, &plan);
+        post_ciphertext(batch, &outbox, &plan);
     }
-    return result;
+    send_all(&outbox);
+    return outbox.result;
 }

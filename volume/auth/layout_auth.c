@@ -114,7 +114,7 @@ static void draw_nonces(const struct aead *aead, struct aead_entry *entries, siz
 }
 
 static int auth_write(struct layout *layout, const uint8_t *plaintext, uint64_t first_sector,
-                      size_t sector_count, bool durable)
+                      size_t sector_count)
 {
     const struct layout_auth *auth = (struct layout_auth *)layout;
     assert(sector_count <= LAYOUT_PIECE_BYTES / auth->area->sector_bytes);
@@ -127,9 +127,8 @@ static int auth_write(struct layout *layout, const uint8_t *plaintext, uint64_t 
     draw_nonces(auth->area->aead, entries, sector_count);
     aead_seal_sectors(auth->cipher->data, ciphertext, plaintext, entries, &run);
 
-    int result = journal_add(auth->journal,
-                             &(struct sealed){ first_sector, sector_count, ciphertext, entries });
-    return result == 0 && durable ? journal_flush(auth->journal) : result;
+    return journal_add(auth->journal,
+                       &(struct sealed){ first_sector, sector_count, ciphertext, entries });
 }
 
 static int auth_discard(struct layout *layout, uint64_t first_sector, uint64_t sector_count)
@@ -217,6 +216,7 @@ int layout_auth_open_tuned(struct layout **made, struct store *store,
         return error_no_memory(error);
     auto_release(auth_free) struct layout *layout = &auth->layout;
     layout->ops = &auth_ops;
+    layout->max_call_bytes = LAYOUT_PIECE_BYTES;
     auth->readonly = spec->readonly;
     struct volume_doubts *doubts = spec->readonly && spec->salvage ? &layout->doubts : NULL;
 
