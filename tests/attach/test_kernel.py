@@ -244,7 +244,7 @@ def test_a_volume_opened_from_cron_is_seen_after_logging_in(vm):
         "--route kernel",
         pytest.param("--route loop", marks=pytest.mark.full),
         pytest.param("--route fuse", marks=pytest.mark.full),
-        pytest.param("--direct", marks=pytest.mark.full),
+        pytest.param("--no-direct", marks=pytest.mark.full),
         pytest.param("--engine io_uring", marks=pytest.mark.full),
         pytest.param("--authenticated", marks=pytest.mark.full),
     ],

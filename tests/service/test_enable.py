@@ -33,6 +33,14 @@ def test_enable_writes_what_it_was_told_and_disable_undoes_it(site, volume):
     assert "is not enabled" in site.nbdcrypt("disable", site.name, status=4).err
 
 
+@pytest.mark.parametrize(
+    ("flags", "value"), [((), None), (("--direct",), "yes"), (("--direct", "--no-direct"), "no")]
+)
+def test_direct_has_three_values(site, volume, flags, value):
+    site.nbdcrypt("enable", volume.path, site.name, *flags)
+    assert site.check().settings.get("direct") == value
+
+
 @pytest.mark.parametrize("start", ["", "./", ".//", ".///", "volumes/../"])
 def test_a_relative_path_stays_below_the_working_directory(site, volume, start):
     (site.tmp / "volumes").mkdir(exist_ok=True)

@@ -21,6 +21,7 @@ enum {
     SHORT = -1,          /* transfer half */
     ALLOCATION = -2,     /* count and fail our own allocations, not storage calls */
     HALF_SUBMITTED = -3, /* a ring takes only half of its entries */
+    BAD_BLOCK = -4,      /* count and fail only the reads that cover bad_offset */
 };
 
 struct plan {
@@ -29,6 +30,7 @@ struct plan {
     int fault;        /* an errno, or one of the above */
     int flushes_failed;
     uint64_t inode;
+    uint64_t bad_offset;
 };
 
 static struct plan *plan;
@@ -49,28 +51,44 @@ static bool is_due(void)
     return call == plan->failing_call || (plan->failing_call < 0 && call % 2);
 }
 
-/* The fault for this storage call, or 0. */
-static int fault_for(int fd)
+/* The fault for this storage call, or 0. read_bytes is 0 unless it is a read. */
+static int fault_for(int fd, size_t read_bytes, uint64_t offset)
 {
     struct stat status;
-    bool counts = plan && plan->fault != ALLOCATION && fstat(fd, &status) == 0 &&
-                  status.st_ino == plan->inode;
-    return counts && is_due() ? plan->fault : 0;
+    if (!plan || plan->fault == ALLOCATION || fstat(fd, &status) < 0 ||
+        status.st_ino != plan->inode)
+        return 0;
+    if (plan->fault != BAD_BLOCK)
+        return is_due() ? plan->fault : 0;
+    bool is_bad = plan->bad_offset - offset < read_bytes;
+    plan->calls += is_bad;
+    return is_bad ? EIO : 0;
 }
 
-static bool refuse(int fd, size_t *bytes)
+static size_t half_of(int fd, size_t bytes)
 {
-    int fault = fault_for(fd);
+    size_t unit = fcntl(fd, F_GETFL) & O_DIRECT ? 4096 : 1;
+    return (bytes / unit + 1) / 2 * unit ?: bytes;
+}
+
+static bool refuse_as(int fault, int fd, size_t *bytes)
+{
     if (fault == SHORT)
-        *bytes = (*bytes + 1) / 2;
+        *bytes = half_of(fd, *bytes);
     else if (fault)
         errno = fault;
     return fault > 0;
 }
 
+static bool refuse(int fd, size_t *bytes)
+{
+    return refuse_as(fault_for(fd, 0, 0), fd, bytes);
+}
+
 EXPORT ssize_t pread64(int fd, void *buffer, size_t bytes, off64_t offset)
 {
-    return refuse(fd, &bytes) ? -1 : NEXT(pread64)(fd, buffer, bytes, offset);
+    bool fails = refuse_as(fault_for(fd, bytes, offset), fd, &bytes);
+    return fails ? -1 : NEXT(pread64)(fd, buffer, bytes, offset);
 }
 
 EXPORT ssize_t pwrite64(int fd, const void *buffer, size_t bytes, off64_t offset)
@@ -98,24 +116,24 @@ EXPORT int io_uring_submit_and_wait(struct io_uring *ring, unsigned count)
     static _Thread_local bool interrupted; /* so that a retry gets through */
     for (unsigned i = ring->sq.sqe_head; i != ring->sq.sqe_tail; i++) {
         struct io_uring_sqe *entry = &ring->sq.sqes[i & ring->sq.ring_mask];
-        int fault = fault_for(entry->fd);
+        int fault =
+            fault_for(entry->fd, entry->opcode == IORING_OP_READ ? entry->len : 0, entry->off);
         if (fault == EINTR && !interrupted) {
             interrupted = true;
             return -EINTR;
         }
         if (fault == SHORT)
-            entry->len = (entry->len + 1) / 2;
-        if (fault > 0 && fault != EINTR) {
+            entry->len = half_of(entry->fd, entry->len);
+        if (fault > 0 && fault != EINTR)
             entry->fd = -1;
-            plan->flushes_failed += entry->opcode == IORING_OP_FSYNC;
-        }
     }
     interrupted = false;
-    if (plan && plan->fault == HALF_SUBMITTED && count > 1) {
+    unsigned queued = ring->sq.sqe_tail - ring->sq.sqe_head;
+    if (plan && plan->fault == HALF_SUBMITTED && queued > 0) {
         plan->calls++;
-        ring->sq.sqe_tail -= count / 2;
+        ring->sq.sqe_tail -= (queued + 1) / 2;
         int submitted = NEXT(io_uring_submit_and_wait)(ring, 0);
-        ring->sq.sqe_tail += count / 2;
+        ring->sq.sqe_tail += (queued + 1) / 2;
         return submitted;
     }
     return NEXT(io_uring_submit_and_wait)(ring, count);

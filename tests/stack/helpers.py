@@ -16,6 +16,8 @@ FILTER = BUILD / "plugin/nbdkit-crypt-filter.so"
 PLUGIN = BUILD / "plugin/nbdkit-uring-plugin.so"
 HEADER_BYTES = 16 * 2**20
 ENGINES = ("pread", "io_uring")
+# The options that pick each way to the disk. The last one overlaps transfers with the cipher.
+WAYS = {engine: ("--engine", engine) for engine in ENGINES} | {"direct": ("--direct",)}
 PLAIN_CIPHERS = (
     *("adiantum", "adiantum20", "adiantum8", "hpolyc", "hpolyc8", "hpolyc20"),
     *("vcv", "tct1", "tct2", "aes-xts"),
@@ -87,6 +89,12 @@ def loop_device(image, *options):
         yield device
     finally:
         run(tool("losetup"), "--detach", device)
+
+
+def need_direct_rings(volume):
+    said = run(NBDCRYPT, "serve", *volume.arguments, "--direct", "--engine=io_uring", "--run=true")
+    if "warning" in said.err:
+        pytest.skip(said.err)
 
 
 def sparse(path, size):

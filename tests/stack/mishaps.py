@@ -21,6 +21,7 @@ class Plan(ctypes.Structure):
     _fields_ = [
         *((name, ctypes.c_int) for name in ("calls", "failing_call", "fault", "flushes_failed")),
         ("inode", ctypes.c_uint64),
+        ("bad_offset", ctypes.c_uint64),
     ]
 
     @classmethod

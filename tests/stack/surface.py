@@ -3,7 +3,7 @@
 PLACE = "header partition"
 KEY = f"{PLACE} key-file key-slot"
 VOLUME = f"{KEY} type cipher key-size sector-size offset skip iv-large-sectors"
-SERVER = f"{VOLUME} readonly allow-discards direct engine"
+SERVER = f"{VOLUME} readonly allow-discards direct no-direct engine"
 ATTACH = f"{SERVER} route"
 KDF = "pbkdf pbkdf-memory pbkdf-parallel pbkdf-force-iterations iter-time hash"
 NEW = "size filesystem authenticated label type cipher key-size sector-size offset allow-discards"

@@ -114,7 +114,7 @@ def test_io_uring_denied(volume, call):
     with volume.serve("--engine", "io_uring", prefix=deny) as server, connect(server.uri) as client:
         client.pwrite(b"fallback", 9, nbd.CMD_FLAG_FUA)
         assert client.pread(8, 9) == b"fallback"
-    assert call == "enter" or "using pread" in server.err
+    assert "using pread" in server.err
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -13,20 +13,20 @@ import threading
 import nbd
 import pytest
 from stack.helpers import (
-    ENGINES,
     FILTER,
     HEADER_BYTES,
-    PLUGIN,
+    WAYS,
     child_of,
     eventually,
     is_running,
     nbdkit,
+    need_direct_rings,
     sparse,
 )
 from stack.mishaps import Plan
 from support import KIB, MIB, NBDCRYPT, QUICK_KDF, Volume, connect, nbdcrypt, run
 
-SHORT, ALLOCATION, HALF_SUBMITTED, EVERY_OTHER = -1, -2, -3, -1
+SHORT, ALLOCATION, HALF_SUBMITTED, BAD_BLOCK, EVERY_OTHER = -1, -2, -3, -4, -1
 CARRYOVER_FD = 5  # as in volume/handover.h
 KINDS = pytest.mark.parametrize("kind", [(), ("--authenticated",)], ids=["plain", "authenticated"])
 
@@ -43,15 +43,15 @@ def attempt(call, *arguments):
 @pytest.mark.unsanitized
 @KINDS
 @pytest.mark.parametrize(
-    ("engine", "fault"), [("pread", errno.EIO), ("pread", errno.ENOSPC), ("io_uring", errno.EIO)]
+    ("way", "fault"), [("pread", errno.ENOSPC), *((way, errno.EIO) for way in WAYS)]
 )
-def test_an_error_at_every_storage_call_of_a_server(tmp, kind, engine, fault):
+def test_an_error_at_every_storage_call_of_a_server(tmp, kind, way, fault):
     volume = Volume.format(tmp / "a", *kind, size=MIB)
     plan = Plan.at(tmp, volume.path)
     for call in plan.each_call(fault):
-        data = bytes([call]) * (130 * KIB)
+        data = bytes([call]) * (300 * KIB if way == "direct" else 130 * KIB)
         plan.failing_call = 0
-        options = ("--engine", engine, "--allow-discards")
+        options = (*WAYS[way], "--allow-discards")
         with volume.serve(*options, env=plan.env, status=None) as server:
             with connect(server.uri) as one, connect(server.uri) as other:
                 plan.arm(fault, call)
@@ -72,14 +72,14 @@ def test_an_error_at_every_storage_call_of_a_server(tmp, kind, engine, fault):
 
 @pytest.mark.unsanitized
 @KINDS
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("fault", [errno.EINTR, SHORT])
-def test_interrupted_and_short_transfers_are_invisible(tmp, kind, engine, fault):
+def test_interrupted_and_short_transfers_are_invisible(tmp, kind, way, fault):
     plan = Plan.at(tmp, sparse(tmp / "a", 0))
     plan.arm(fault, EVERY_OTHER)
     volume = Volume.format(tmp / "a", *kind, size=MIB)
     data = random.Random(1).randbytes(300 * KIB)
-    with volume.connect("--engine", engine, "--allow-discards", env=plan.env) as client:
+    with volume.connect(*WAYS[way], "--allow-discards", env=plan.env) as client:
         client.pwrite(data, 7, nbd.CMD_FLAG_FUA)
         client.trim(8192, 512 * KIB)
         assert client.pread(len(data), 7) == data
@@ -121,21 +121,25 @@ def test_a_command_that_succeeds_despite_a_fault_did_its_work(tmp, kind, verb, f
     assert failures or (calls and (verb, fault) == ("export", errno.EIO))  # it reads again
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_full_disk_reaches_the_client_as_enospc(volume, engine):
+@pytest.mark.parametrize("way", WAYS)
+def test_a_full_disk_reaches_the_client_as_enospc(volume, way):
     limit = ("prlimit", f"--fsize={HEADER_BYTES + 6 * MIB}")
-    with volume.connect("--engine", engine, prefix=limit) as client:
+    with volume.connect(*WAYS[way], prefix=limit) as client:
         assert attempt(client.pwrite, bytes(MIB), 6 * MIB - 8192) == errno.ENOSPC
         client.pwrite(b"still works", 0, nbd.CMD_FLAG_FUA)
         assert client.pread(11, 0) == b"still works"
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_file_that_shrinks_gives_errors_and_never_noise(volume, engine):
-    with volume.serve("--engine", engine, status=4) as server, connect(server.uri) as client:
+@pytest.mark.parametrize("way", WAYS)
+def test_a_file_that_shrinks_gives_errors_and_never_noise(volume, way):
+    with volume.serve(*WAYS[way], status=4) as server, connect(server.uri) as client:
         client.pwrite(b"kept", 0)
         os.truncate(volume.path, HEADER_BYTES + MIB)
         assert attempt(client.pwrite, bytes(4096), 8 * MIB - 4096) == errno.EIO
+        assert attempt(client.pread, 8192, MIB - 4096) == errno.EIO
+        attempt(client.pwrite, bytes(MIB), 6 * MIB)  # which leaves a hole before it
+        for size in (1, 4096, MIB):
+            assert attempt(client.pread, size, 3 * MIB) == errno.EIO
         assert attempt(client.pread, 8192, MIB - 4096) == errno.EIO
         assert attempt(client.flush) == errno.EIO
         assert client.pread(4, 0) == b"kept"
@@ -174,14 +178,39 @@ def test_kills_under_load_lose_no_flushed_write(tmp, kind, full):
 
 
 @pytest.mark.unsanitized
-def test_a_ring_that_takes_half_of_a_request_is_given_up(tmp):
-    plan = Plan.at(tmp, sparse(tmp / "a", 8 * MIB))
+@KINDS
+def test_a_ring_that_takes_half_of_its_transfers_is_given_up(tmp, kind):
+    volume = Volume.format(tmp / "a", *kind, size=4 * MIB)
+    need_direct_rings(volume)
+    plan = Plan.at(tmp, volume.path)
     plan.arm(HALF_SUBMITTED, 0)
-    data = random.Random(1).randbytes(8 * MIB)
-    (tmp / "in").write_bytes(data)
-    copy = ("--run", f'nbdcopy --request-size={4 * MIB} {tmp}/in "$uri"')
-    run("nbdkit", "-U", "-", PLUGIN, tmp / "a", "engine=io_uring", *copy, env=plan.env)
-    assert plan.calls > 0 and (tmp / "a").read_bytes() == data
+    data = random.Random(1).randbytes(4 * MIB)
+    with volume.connect("--direct", env=plan.env) as client:
+        client.pwrite(data, 0)
+        assert client.pread(4 * MIB, 0) == data
+    assert plan.calls > 0 and volume.read() == data
+
+
+@pytest.mark.unsanitized
+@KINDS
+def test_a_bad_block_fails_only_the_reads_that_ask_for_it(tmp, kind, full):
+    volume = Volume.format(tmp / "a", *kind, size=12 * MIB)
+    need_direct_rings(volume)
+    dice = random.Random(1)
+    volume.write(data := dice.randbytes(12 * MIB))
+    plan = Plan.at(tmp, volume.path)
+    for size in (16 * KIB, 128 * KIB, 388 * KIB) * (20 if full else 1):
+        with volume.connect("--direct", env=plan.env) as client:
+            plan.bad_offset = volume.path.stat().st_size - dice.randrange(1, 900) * 4096
+            plan.arm(BAD_BLOCK, 0)
+            backwards = range(8 * MIB, 12 * MIB, 4096)[::-1]  # so that nothing is read ahead
+            unreadable = [at for at in backwards if attempt(client.pread, 4096, at)]
+            assert unreadable and (kind or len(unreadable) == 1)
+            for at in range(0, 12 * MIB - size, size):
+                if any(at <= bad < at + size for bad in unreadable):
+                    assert attempt(client.pread, size, at) == errno.EIO
+                else:
+                    assert client.pread(size, at) == data[at : at + size]
 
 
 @pytest.mark.unsanitized

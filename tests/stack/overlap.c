@@ -1,0 +1,82 @@
+/* overlap FILE lone|ordered|apart: watch, from inside the makers of large writes, what has reached
+ * the file. Exits 0 if it is what io/overlap_store.h and io/write_order.h promise. */
+#include "base/clock.h"
+#include "base/size.h"
+#include "io/file_store.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <string.h>
+
+#define PATIENCE_MS 30000
+#define GRACE_MS 200
+
+static int witness;
+static struct store *store;
+static sem_t made;
+static uint64_t second_offset;
+static pthread_t second;
+static bool as_promised;
+
+static bool arrives(uint64_t offset, double within_ms)
+{
+    struct deadline deadline = deadline_in(within_ms);
+    _Alignas(STORE_ALIGNMENT) char block[STORE_ALIGNMENT];
+    while (pread(witness, block, sizeof block, (off_t)offset) != sizeof block || !block[0])
+        if (!deadline_pause(&deadline))
+            return false;
+    return true;
+}
+
+static int make_lone(void *context, void *buffer, size_t bytes, uint64_t offset)
+{
+    (void)context;
+    if (offset > 0 && offset + bytes == MIB)
+        as_promised = arrives(0, PATIENCE_MS);
+    memset(buffer, 1, bytes);
+    return 0;
+}
+
+static int make_second(void *context, void *buffer, size_t bytes, uint64_t offset)
+{
+    (void)context, (void)offset;
+    memset(buffer, 2, bytes);
+    sem_post(&made);
+    return bytes == MIB ? 0 : -EMSGSIZE; /* in company it goes as one request */
+}
+
+static void *write_second(void *context)
+{
+    return store_write_made(store, MIB, second_offset, make_second, context) == 0 ? store : NULL;
+}
+
+/* The second write begins after this one, and is ready before it. */
+static int make_first(void *context, void *buffer, size_t bytes, uint64_t offset)
+{
+    if (offset == 0) {
+        pthread_create(&second, NULL, write_second, context);
+        sem_wait(&made);
+        as_promised = second_offset == MIB ? !arrives(second_offset, GRACE_MS)
+                                           : arrives(second_offset, PATIENCE_MS);
+    }
+    memset(buffer, 1, bytes);
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    struct file_store_settings settings = { .direct = true };
+    if (argc != 3 || (witness = open(argv[1], O_RDWR | O_DIRECT)) < 0 ||
+        file_store_new(&store, witness, &settings, &(struct error){ 0 }) < 0)
+        return 2;
+    sem_init(&made, 0, 0);
+    bool is_lone = strcmp(argv[2], "lone") == 0;
+    second_offset = strcmp(argv[2], "ordered") == 0 ? MIB : 2 * MIB;
+    void *second_result = store;
+    int result = store_write_made(store, MIB, 0, is_lone ? make_lone : make_first, NULL);
+    if (result == 0 && !is_lone)
+        pthread_join(second, &second_result);
+    store_free(store);
+    return result != 0 || !second_result || !as_promised;
+}
