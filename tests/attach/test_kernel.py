@@ -283,6 +283,24 @@ def test_an_ordinary_user_writes_twice_the_memory(vm):
     vm.unplug(image)
 
 
+def test_a_copy_reaches_a_drive_in_large_requests(vm):
+    """bench/slow-drive shows their order, and the time."""
+    drive = Drive.format(vm, "copy", 64 * MIB, removable=True)
+    drive.mount()
+    shown = drive.status()
+    assert (shown["engine"], shown["direct"]) == ("io_uring", True)
+    queue = f"/sys/block/$(basename {vm.run('readlink ' + shown['device']).out.strip()})/queue"
+    settings = f"cat {queue}/max_sectors_kb {queue}/read_ahead_kb"
+    assert vm.run(settings).out.split() == ["1024", "2048"]
+    counts = f"sync; cat /sys/block/$(basename {drive.device})/stat"
+    copy = f"{counts}; dd if=/dev/zero of={drive.directory}/file bs=1M count=12; {counts}"
+    before, after = ([*map(int, line.split())] for line in vm.run(copy).out.splitlines())
+    assert (after[6] - before[6]) * 512 / (after[4] - before[4]) > MIB / 4
+    drive.close()
+    assert vm.run(settings).out.split() == ["128", "128"]
+    vm.unplug(drive.image)
+
+
 def test_discards_reach_the_disk_only_when_allowed(vm):
     vm.run(f"echo key | nbdcrypt format /run/trim.img --size 4M {KDF}")
     freed = {}

@@ -22,12 +22,13 @@ enum {
     ALLOCATION = -2,     /* count and fail our own allocations, not storage calls */
     HALF_SUBMITTED = -3, /* a ring takes only half of its entries */
     BAD_BLOCK = -4,      /* count and fail only the reads that cover bad_offset */
+    HELD = -5,           /* writes wait until the fault is changed */
 };
 
 struct plan {
     atomic_int calls;
     int failing_call; /* counted from 1; or -1 for every other one */
-    int fault;        /* an errno, or one of the above */
+    atomic_int fault; /* an errno, or one of the above */
     int flushes_failed;
     uint64_t inode;
     uint64_t bad_offset;
@@ -58,6 +59,12 @@ static int fault_for(int fd, size_t read_bytes, uint64_t offset)
     if (!plan || plan->fault == ALLOCATION || fstat(fd, &status) < 0 ||
         status.st_ino != plan->inode)
         return 0;
+    if (plan->fault == HELD) {
+        plan->calls += read_bytes == 0;
+        while (read_bytes == 0 && plan->fault == HELD)
+            usleep(1000);
+        return 0;
+    }
     if (plan->fault != BAD_BLOCK)
         return is_due() ? plan->fault : 0;
     bool is_bad = plan->bad_offset - offset < read_bytes;

@@ -26,7 +26,7 @@ from stack.helpers import (
 from stack.mishaps import Plan
 from support import KIB, MIB, NBDCRYPT, QUICK_KDF, Volume, connect, nbdcrypt, run
 
-SHORT, ALLOCATION, HALF_SUBMITTED, BAD_BLOCK, EVERY_OTHER = -1, -2, -3, -4, -1
+SHORT, ALLOCATION, HALF_SUBMITTED, BAD_BLOCK, HELD, EVERY_OTHER = -1, -2, -3, -4, -5, -1
 CARRYOVER_FD = 5  # as in volume/handover.h
 KINDS = pytest.mark.parametrize("kind", [(), ("--authenticated",)], ids=["plain", "authenticated"])
 
@@ -211,6 +211,24 @@ def test_a_bad_block_fails_only_the_reads_that_ask_for_it(tmp, kind, full):
                     assert attempt(client.pread, size, at) == errno.EIO
                 else:
                     assert client.pread(size, at) == data[at : at + size]
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("size", [4096, 256 * KIB])
+def test_what_is_read_ahead_during_a_write_is_not_used(tmp, volume, size):
+    need_direct_rings(volume)
+    plan, data = Plan.at(tmp, volume.path), random.Random(1).randbytes(size)
+    with volume.connect("--direct", env=plan.env) as client:
+        plan.arm(HELD, 0)
+        client.aio_pwrite(data, 6 * MIB)
+        while plan.calls == 0:
+            client.poll(10)
+        client.pread(6 * MIB, 0)
+        client.pread(4096, 6 * MIB + size)  # which waits for what was read ahead
+        plan.fault = 0
+        while client.aio_in_flight():
+            client.poll(-1)
+        assert client.pread(size, 6 * MIB) == data
 
 
 @pytest.mark.unsanitized
