@@ -37,6 +37,7 @@ if not get_option('crypto_only')
     alias_target('product', command, modules, bridge, mend)
     subdir('systemd')
     subdir('docs/man')
+    install_subdir('bench/fio', install_dir: get_option('datadir') / 'nbdcrypt')
 endif
 
 if get_option('tests')

@@ -260,11 +260,19 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 	Pass TRIM on to the disk, which then shows what is unused. Given to
 	*format*, it is stored in the header. The FUSE routes never discard.
 
-*--direct*
-	Keep the ciphertext out of the page cache.
+*--direct*, *--no-direct*
+	Keep the ciphertext out of the page cache, or let it in. A block device is
+	served directly by default, and an image file is not. Where direct I/O does
+	not work the cache is used; *status* shows which.
 
 *--engine* auto|io_uring|pread
-	See *nbdkit-uring-plugin*(1).
+	With *auto*, the default, direct I/O goes through io_uring wherever that keeps
+	the disk at work: it reads ahead of a sequential reader, starts a large write
+	before all of it is encrypted, and keeps neighbouring writes in order. Lone
+	small requests and cached ones use *pread*(2) and *pwrite*(2), which are
+	cheaper for those. *io_uring* sends them through a ring too, and *pread* uses
+	no ring at all. Where io_uring is denied, as in Docker, or older than Linux
+	5.6, every setting means *pread*; *status* shows which is in use.
 
 *--route* kernel|loop|fuse
 	Attach through the kernel's NBD driver, or through nbdcrypt's FUSE bridge and

@@ -69,8 +69,11 @@ encloses all of it.
 	*yes* for a URI. Set it for an iSCSI disk, and for an image, header or key
 	file on a network filesystem or in a volume that needs the network.
 
-*readonly*, *allow-discards*, *direct*, *iv-large-sectors* = *yes* | *no*
+*readonly*, *allow-discards*, *iv-large-sectors* = *yes* | *no*
 	As the options of these names in *nbdcrypt*(1). The default is *no*.
+
+*direct* = *yes* | *no*
+	As *--direct* and *--no-direct*. The default is *yes* for a block device.
 
 *engine*, *route*, *header*, *partition*, *key-slot*, *type*, *cipher*, *key-size*, *sector-size*, *offset*, *skip*
 	As the options of these names in *nbdcrypt*(1).

@@ -11,13 +11,13 @@ nbdkit-uring-plugin - serve a file or a disk through io_uring
 # DESCRIPTION
 
 The plugin serves a regular file or a block device, with flush, FUA, trim and
-several connections. It is the storage half of *nbdcrypt*(1), and encrypts
-nothing by itself.
+several connections. It is the I/O layer of *nbdcrypt*(1), for use beneath
+*nbdkit-crypt-filter*(1) or alone, and encrypts nothing by itself.
 
 From the first connection on, it holds a lock that excludes other writers, qemu
 among them; with *-r* it shares the lock with other readers. After a failed
 flush no later one succeeds, because Linux may have dropped the data. If the
-file is truncated, writes fail instead of leaving a hole.
+file is truncated, flushes fail, and so do reads of what was cut off.
 
 # EXAMPLE
 
@@ -34,11 +34,10 @@ nbdkit -f -U ~/disk.sock uring /dev/sdb direct=true
 	An inherited descriptor to serve instead. Its owner takes care of locking.
 
 *engine=auto*|*io_uring*|*pread*
-	*auto*, the default, uses a ring for direct transfers of 1 MiB or more, which
-	it splits into parallel chunks, and *pread*(2) and *pwrite*(2) for the rest,
-	where they are faster. The crypt filter sends 128 KiB at a time, and so gets
-	those. Where io_uring is denied, as in Docker, or older
-	than Linux 5.6, every setting means *pread*.
+	As *--engine* in *nbdcrypt*(1), except that writes are neither started early nor
+	ordered: a plugin gets their data whole. What was read ahead is dropped after a
+	second without reads; until then, a change that another program makes to it
+	is not seen.
 
 *direct=true*
 	Bypass the page cache. Requests may still have any alignment. Where direct

@@ -32,6 +32,7 @@ def test_the_package_is_whole(suite):
         "systemd/system-generators/nbdcrypt-generator",
         "udev/rules.d/90-nbdcrypt.rules",
         "bash-completion/completions/nbdcrypt",
+        "usr/share/nbdcrypt/fio/served.fio",
         "man1/nbdcrypt.1.gz",
         "man5/nbdcrypt.conf.5.gz",
     ):

@@ -177,9 +177,9 @@ class Machine:
                     raise
                 time.sleep(0.1)
 
-    def throttle(self, image, bytes_per_second):
-        """Slow a disk's writes down; 0 lifts the limit."""
-        unlimited = dict.fromkeys(("bps", "bps_rd", "iops", "iops_rd", "iops_wr"), 0)
+    def throttle(self, image, bytes_per_second, per_second=0):
+        """Limit the bytes and the number of a disk's writes; 0 lifts a limit."""
+        unlimited = dict.fromkeys(("bps", "bps_rd", "iops", "iops_rd"), 0) | {"iops_wr": per_second}
         limits = {"id": f"disk{self._slots[image]}", "bps_wr": bytes_per_second}
         self._execute("block_set_io_throttle", unlimited | limits)
 
