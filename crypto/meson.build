@@ -5,6 +5,9 @@ if host_machine.cpu_family() == 'x86_64'
 elif host_machine.cpu_family() in ['aarch64', 'arm']
     subdir('neon')
 endif
+if host_machine.cpu_family() == 'arm'
+    subdir('armv6')
+endif
 
 crypto_sources = files(
     'aead.c', 'cipher.c', 'self_test.c', 'simd_kernel.c',

@@ -30,7 +30,11 @@
 
 #ifdef __arm__
     .syntax unified
+#ifdef __ARM_NEON
     .arch armv7-a
     .fpu neon
+#else
+    .arch armv6
+#endif
     .arm
 #endif

@@ -32,6 +32,14 @@ static bool has_aes(void)
 {
     return has_neon() && has_all(AT_HWCAP2, HWCAP2_AES | HWCAP2_PMULL);
 }
+
+/* A build for ARMv5 can meet a CPU that loads no unaligned words. Linux calls that one "v5l". */
+static bool has_armv6(void)
+{
+    const char *platform =
+        (const char *)getauxval(AT_PLATFORM); // NOLINT(performance-no-int-to-ptr)
+    return platform && platform[0] == 'v' && platform[1] >= '6' && platform[2] == 'l';
+}
 #endif
 
 const struct simd_kernel simd_kernels[] = {
@@ -50,5 +58,8 @@ const struct simd_kernel simd_kernels[] = {
         .aes = &aes_ops_neon,
         .modes = &mode_ops_neon,
     },
+#ifdef __arm__
+    { .name = "armv6", .usable = has_armv6, .hbsh = &hbsh_ops_armv6 },
+#endif
     { 0 },
 };

@@ -1,4 +1,4 @@
-/* The operation tables that the NEON kernels are made of, and the parts that they take from other
+/* The operation tables that ARM's SIMD kernels are made of, and the parts that they take from other
  * files. */
 #pragma once
 
@@ -6,6 +6,7 @@
 #include "crypto/hbsh_ops.h"
 #include "crypto/mode_ops.h"
 
+extern const struct hbsh_ops hbsh_ops_armv6;
 extern const struct hbsh_ops hbsh_ops_neon;
 extern const struct aes_ops aes_ops_neon;
 extern const struct aes_ops aes_ops_armv8;

@@ -21,6 +21,7 @@ NEEDS = {
     "ssse3": "ssse3",
     "neon-aes": "neon aes pmull",
     "neon": "neon",
+    "armv6": "half",  # which Linux lists for every 32-bit ARM, and for nothing else
     "portable": "",
 }
 
@@ -76,14 +77,23 @@ def arm(name, architecture, cpu, offered, tested):
 
 
 ALL_ARM = ("neon-aes", "neon", "portable")
+NO_NEON = ("armv6", "portable")
 NATIVE = Machine("native", offered=native_simd_kernels())
 ARM_MACHINES = [
     arm("cortex-a53", "aarch64", "cortex-a53", ALL_ARM, ALL_ARM),
-    arm("armv8-32bit", "armv7", "max", ALL_ARM, ("neon-aes",)),
-    arm("cortex-a7", "armv7", "cortex-a7", ("neon", "portable"), ("neon",)),
-    arm("no-neon", "armv7", "cortex-a9,neon=off", ("portable",), ("portable",)),
+    arm("armv8-32bit", "armv7", "max", ("neon-aes", "neon", *NO_NEON), ("neon-aes",)),
+    arm("cortex-a7", "armv7", "cortex-a7", ("neon", *NO_NEON), ("neon",)),
+    arm("arm1176", "armv6", "arm1176", NO_NEON, NO_NEON),
 ]
-ARM_PARAMETERS = [pytest.param(m, id=m.name, marks=pytest.mark.arm) for m in ARM_MACHINES]
+# The same SIMD kernels again, from the other 32-bit build.
+FULL_ARM_MACHINES = [
+    arm("no-neon", "armv7", "cortex-a9,neon=off", NO_NEON, NO_NEON),
+    arm("armv6-on-cortex-a7", "armv6", "cortex-a7", ("neon", *NO_NEON), ("neon",)),
+    arm("armv6-on-armv8", "armv6", "max", ("neon-aes", "neon", *NO_NEON), ("neon-aes",)),
+]
+ARM_PARAMETERS = [pytest.param(m, id=m.name, marks=pytest.mark.arm) for m in ARM_MACHINES] + [
+    pytest.param(m, id=m.name, marks=[pytest.mark.arm, pytest.mark.full]) for m in FULL_ARM_MACHINES
+]
 
 
 def encode(argument):
