@@ -85,7 +85,8 @@ int main(int argc, char **argv)
         return fail("no such CIPHER: docs/ciphers.md lists them");
     const struct simd_kernel *simd = simd_kernel_find(argc > 4 ? argv[4] : "neon");
     if (!simd)
-        return fail("this CPU runs no such KERNEL: the choices are neon-aes, neon and portable");
+        return fail(
+            "this CPU runs no such KERNEL: the choices are neon-aes, neon, armv6 and portable");
     if (set_key(simd) < 0)
         return fail("cannot set the key");
 

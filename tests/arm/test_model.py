@@ -1,4 +1,4 @@
-"""The NEON kernels' modelled speed. The model counts and replays instructions; nothing is timed."""
+"""The ARM kernels' modelled speed. The model counts and replays instructions; nothing is timed."""
 
 import fcntl
 import re
@@ -37,6 +37,13 @@ def test_adiantum_keeps_its_speed_without_aes_instructions(architecture, count, 
         assert 1 < float(figures[name]) <= limit, report
 
 
+def test_adiantum_keeps_its_speed_without_neon():
+    command = model_program("armv6"), 4096, 2, "adiantum", "armv6"
+    arm_cycles = ROOT / "bench" / "arm-cycles", "--cpu", "arm1176"
+    report = run(*arm_cycles, "model_decrypt", 2 * 4096, *command).out
+    assert 1 < float(report.split()[1]) <= 12.5, report
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -57,4 +64,4 @@ def test_the_model_program_names_a_bad_argument(arguments, cause):
 @pytest.mark.full
 def test_every_target_is_met():
     report = run(ROOT / "bench" / "arm-model", "--check", timeout=1800).out
-    assert len(re.findall(r" met$", report, re.M)) == 10, report
+    assert len(re.findall(r" met$", report, re.M)) == 12, report
