@@ -58,7 +58,7 @@ def pack_initramfs(tree, version, destination, busybox=None):
     modprobe = (tool("modprobe"), "-d", tree, "-S", version, "--show-depends", "-a")
     listing = run(*modprobe, *BOOT_MODULES.split()).out
     modules = dict.fromkeys(re.findall(r"^insmod (\S+)", listing, re.MULTILINE))
-    with tempfile.TemporaryDirectory(dir=CACHE) as name:
+    with tempfile.TemporaryDirectory(dir=destination.parent) as name:
         root = Path(name)
         (root / "modules").mkdir()
         for number, module in enumerate(map(Path, modules)):
