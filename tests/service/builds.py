@@ -4,13 +4,32 @@ import contextlib
 import fcntl
 import hashlib
 import shutil
+from dataclasses import dataclass
 
 from service import roots
 from support import BUILD, ROOT, run
 
 CACHE = BUILD / "service"
-TRIPLETS = {"arm64": "aarch64-linux-gnu", "armhf": "arm-linux-gnueabihf"}
-CPUS = {"arm64": ("aarch64", "aarch64"), "armhf": ("arm", "armv7hl")}
+
+
+@dataclass(frozen=True)
+class Target:
+    architecture: str  # Debian's, whose libraries it is linked with
+    triplet: str
+    cpu_family: str
+    cpu: str
+    flags: tuple = ()
+
+
+ARMV6 = ("-march=armv6+fp", "-marm", "-mfpu=vfp")
+TARGETS = {
+    "arm64": Target("arm64", "aarch64-linux-gnu", "aarch64", "aarch64"),
+    "armhf": Target("armhf", "arm-linux-gnueabihf", "arm", "armv7hl"),
+    # The defaults of 32-bit Raspberry Pi OS's compiler. Debian's libraries for them need ARMv7.
+    "pi-os": Target("armhf", "arm-linux-gnueabihf", "arm", "armv6l", (*ARMV6, "-mfloat-abi=hard")),
+    # The same instructions, with calls that suit libraries which an ARMv6 can run.
+    "armv6": Target("armel", "arm-linux-gnueabi", "arm", "armv6l", (*ARMV6, "-mfloat-abi=softfp")),
+}
 
 
 def sources():
@@ -59,8 +78,9 @@ def package(suite):
     return deb
 
 
-def cross_file(architecture):
-    root, triplet = roots.arm(architecture), TRIPLETS[architecture]
+def cross_file(target):
+    root, triplet = roots.arm(target.architecture), target.triplet
+    flags = [f"--sysroot={root}", *target.flags]
     libraries = root / "usr/lib" / triplet
     return f"""
         [binaries]
@@ -72,20 +92,23 @@ def cross_file(architecture):
         sys_root = '{root}'
         pkg_config_libdir = ['{libraries}/pkgconfig', '{root}/usr/share/pkgconfig']
         [built-in options]
-        c_args = ['--sysroot={root}']
-        c_link_args = ['--sysroot={root}', '-Wl,-rpath-link,{libraries}']
+        c_args = {flags}
+        c_link_args = {[*flags, f"-Wl,-rpath-link,{libraries}"]}
         [host_machine]
         system = 'linux'
-        cpu_family = '{CPUS[architecture][0]}'
-        cpu = '{CPUS[architecture][1]}'
+        cpu_family = '{target.cpu_family}'
+        cpu = '{target.cpu}'
         endian = 'little'
     """.replace("\n        ", "\n")
 
 
-def install_for_arm(architecture, destination):
-    """Cross-build with warnings as errors, and put what belongs in /usr/local under destination."""
-    description = cross_file(architecture)
-    with locked(architecture) as place:
+def install_for_arm(name, destination):
+    """Cross-build with warnings as errors, and put what belongs in /usr/local under destination.
+
+    Returns the build tree.
+    """
+    description = cross_file(TARGETS[name])
+    with locked(name) as place:
         file, build = place / "cross.ini", place / "build"
         if not (build / "build.ninja").exists() or file.read_text() != description:
             shutil.rmtree(build, ignore_errors=True)
@@ -95,3 +118,4 @@ def install_for_arm(architecture, destination):
         compiled = run("ninja", "-C", build, status=None, timeout=roots.HOUR)
         assert compiled.returncode == 0, compiled.out[-4000:]
         run("meson", "install", "-C", build, "--destdir", destination, timeout=roots.HOUR)
+    return build

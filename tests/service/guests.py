@@ -170,10 +170,11 @@ class ArmMachine(Machine):
 
 
 @contextlib.contextmanager
-def arm_board(architecture, cpu, share):
+def arm_board(target, cpu, share):
     """Yield an ARM guest with the product installed in /usr/local."""
+    architecture = builds.TARGETS[target].architecture
     root = roots.arm(architecture)
-    builds.install_for_arm(architecture, share / "product")
+    builds.install_for_arm(target, share / "product")
     version = roots.kernel_version(root)
     pack_initramfs(root, version, share / "initramfs", busybox=root / "bin/busybox")
     program = {"arm64": "qemu-system-aarch64", "armhf": "qemu-system-arm"}[architecture]

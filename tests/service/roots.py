@@ -104,7 +104,8 @@ def finish_unpacked(root):
         if target.is_absolute():
             link.unlink()
             link.symlink_to(os.path.relpath(root / target.relative_to("/"), link.parent.resolve()))
-    run(tool("depmod"), "-b", root, kernel_version(root), timeout=HOUR)
+    if (root / "lib/modules").exists():
+        run(tool("depmod"), "-b", root, kernel_version(root), timeout=HOUR)
 
 
 def kernel_version(root):
@@ -116,7 +117,13 @@ def arm(architecture):
     """Unpacked ARM packages: the cross compiler's sysroot, and a guest's files."""
     libraries = [name for name in build_packages() if name.endswith("-dev")]
     tools = "nbdkit libnbd-bin fuse3 e2fsprogs busybox-static dash coreutils diffutils mount"
-    packages = [*libraries, *tools.split(), "tiny-initramfs", ARM_KERNELS[architecture]]
+    # QEMU has no ARMv6 board with virtio, so armel's programs run under qemu-user instead.
+    kernel = ARM_KERNELS.get(architecture)
+    packages = [
+        *libraries,
+        *tools.split(),
+        *(("tiny-initramfs", kernel) if kernel else ["fuse2fs"]),
+    ]
     options = ("--variant=extract", f"--architectures={architecture}", "--skip=check/qemu")
     return bootstrap(architecture, "bookworm", packages, *options, finish=finish_unpacked)
 

@@ -22,18 +22,20 @@ def share(tmp):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "cpu", "kernel"),
+    ("target", "cpu", "kernel"),
     [
         ("arm64", "cortex-a53", "neon"),
         ("armhf", "cortex-a7", "neon"),
-        ("armhf", "cortex-a7,neon=off", "portable"),
+        ("armhf", "cortex-a7,neon=off", "armv6"),
+        ("pi-os", "cortex-a7", "neon"),
+        ("pi-os", "cortex-a7,neon=off", "armv6"),
     ],
 )
-def test_a_drive_from_format_to_close(share, architecture, cpu, kernel):
+def test_a_drive_from_format_to_close(share, target, cpu, kernel):
     drive = share / "drive.img"
     with drive.open("wb") as file:
         file.truncate(64 * MIB)
-    with arm_board(architecture, cpu, share) as board:
+    with arm_board(target, cpu, share) as board:
         device = board.plug(drive)
         board.run(f"nbdcrypt format {device} {KEY} --filesystem ext4 --iter-time 200", timeout=300)
         board.run(f"nbdcrypt mount {device} /mnt/usb {KEY}; cp data /mnt/usb")
