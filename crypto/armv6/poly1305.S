@@ -1,5 +1,5 @@
 /* Poly1305 for ARMv6, in limbs of 32 bits. Clamping keeps every factor below 2^29, so a column of
- * products and the carry into it fit in 64 bits. The table has the factors in their order of use. */
+ * products and the carry into it fit in 64 bits. The factors come in their order of use. */
 #include "crypto/armv6/asm.inc"
 
 factors .req r12
