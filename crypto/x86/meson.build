@@ -2,6 +2,7 @@ ssse3 = ['-mssse3']
 avx2 = ['-mavx2', '-mbmi2']
 avx512 = avx2 + ['-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512ifma']
 aesni = ['-maes', '-mpclmul']
+vaes = aesni + ['-mvaes', '-mvpclmulqdq']
 
 plain_sources = files('chacha.c', 'nh.c', 'nh64.c', 'poly1305.c')
 permute_sources = files('aes_permute.c')
@@ -19,7 +20,8 @@ x86_builds = [
     ['ssse3', 16, ssse3 + aesni, aes_sources],
     ['avx2', 32, avx2, plain_sources + permute_sources],
     ['avx2', 16, avx2 + aesni, aes_sources],
-    ['avx512', 64, avx512 + aesni + ['-mvaes', '-mvpclmulqdq'], plain_sources + aes_sources],
+    ['vaes', 32, avx2 + vaes, aes_sources],
+    ['avx512', 64, avx512 + vaes, plain_sources + aes_sources],
     ['avx512vl', 32, avx512, files('chacha.c')],
 ]
 

@@ -12,19 +12,23 @@ INLINE vec double_masks(vec masks)
     return vec_add64(masks, masks) ^ (top_bits & vec_splat_lane(_mm_set_epi64x(1, POLYNOMIAL)));
 }
 
+/* Each mask doubled once for each lane. */
+INLINE vec advance_masks(vec masks)
+{
+#if VECTOR_BYTES == 16
+    return double_masks(masks);
+#else
+    vec excess = MM(srli_epi64)(masks, 64 - LANES);
+    return MM(slli_epi64)(masks, LANES) ^ MM(bslli_epi128)(excess, 8) ^
+           MM_AES(clmulepi64)(excess, vec_splat64(POLYNOMIAL), 0x01);
+#endif
+}
+
 struct pairs {
     vec first, second;
 };
 
 #if VECTOR_BYTES == 64
-
-/* Each mask doubled once for each lane. */
-INLINE vec advance_masks(vec masks)
-{
-    vec excess = _mm512_srli_epi64(masks, 64 - LANES);
-    return _mm512_slli_epi64(masks, LANES) ^ _mm512_bslli_epi128(excess, 8) ^
-           _mm512_clmulepi64_epi128(excess, vec_splat64(POLYNOMIAL), 0x01);
-}
 
 INLINE struct pairs part_blocks(struct pairs v)
 {
@@ -40,9 +44,19 @@ INLINE struct pairs join_blocks(struct pairs v)
     };
 }
 
+#elif VECTOR_BYTES == 32
+
+INLINE struct pairs part_blocks(struct pairs v)
+{
+    vec both[LANES] = { v.first, v.second };
+    vec_transpose_lanes(both);
+    return (struct pairs){ both[0], both[1] };
+}
+
+#define join_blocks part_blocks
+
 #else
 
-#define advance_masks double_masks
 #define part_blocks(v) (v)
 #define join_blocks(v) (v)
 
@@ -78,6 +92,8 @@ INLINE vec mask_of(const struct group_masks *masks, size_t index, bool triple)
     vec single = masks->single[index];
 #if VECTOR_BYTES == 64
     vec doubled = _mm512_alignr_epi64(masks->single[index + 1], single, 2);
+#elif VECTOR_BYTES == 32
+    vec doubled = _mm256_permute2x128_si256(single, masks->single[index + 1], 0x21);
 #else
     vec doubled = masks->single[index + 1];
 #endif

@@ -32,6 +32,7 @@
 
 DECLARE_VARIANT(ssse3);
 DECLARE_VARIANT(avx2);
+DECLARE_VARIANT(vaes);
 DECLARE_VARIANT(avx512);
 
 /* AVX-512's rotations and registers at half its width, for messages that would not fill it. */

@@ -33,6 +33,7 @@ typedef __m512i vec;
 #elif VECTOR_BYTES == 32
 typedef __m256i vec;
 #define MM(operation) _mm256_##operation
+#define MM_AES(operation) _mm256_##operation##_epi128
 #else
 typedef __m128i vec;
 #define MM(operation) _mm_##operation

@@ -386,8 +386,8 @@ worker's next request. So a client that goes idle after 64 MiB reads holds up to
 
 _NBDCRYPT_KERNEL_
 	Run the ciphers on this SIMD kernel, if the CPU can: *portable*; *armv6*,
-	*neon* or
-	*neon-aes* on ARM; *ssse3*, *aesni*, *avx2-noaes*, *avx2* or *avx512* on x86.
+	*neon* or *neon-aes* on ARM; *ssse3*, *aesni*, *avx2-noaes*, *avx2*,
+	*avx2-vaes* or *avx512* on x86.
 
 _XDG_RUNTIME_DIR_
 	Where sockets and a user's open volumes are kept.

@@ -15,6 +15,7 @@ ENCRYPT, DECRYPT = 0, 1
 # What docs/performance-*.md say that each SIMD kernel needs, in /proc/cpuinfo's words.
 NEEDS = {
     "avx512": "ssse3 avx2 bmi2 aes pclmulqdq avx512f avx512vl avx512bw avx512ifma vaes vpclmulqdq",
+    "avx2-vaes": "ssse3 avx2 bmi2 aes pclmulqdq vaes vpclmulqdq",
     "avx2": "ssse3 avx2 bmi2 aes pclmulqdq",
     "avx2-noaes": "ssse3 avx2 bmi2",
     "aesni": "ssse3 aes pclmulqdq",
