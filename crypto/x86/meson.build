@@ -5,6 +5,7 @@ aesni = ['-maes', '-mpclmul']
 vaes = aesni + ['-mvaes', '-mvpclmulqdq']
 
 plain_sources = files('chacha.c', 'nh.c', 'nh64.c', 'poly1305.c')
+fused_sources = files('chacha_nh.c')
 permute_sources = files('aes_permute.c')
 aes_sources = files('aes_hardware.c', 'carryless.c', 'ctr.c', 'otr.c')
 
@@ -18,10 +19,10 @@ x86_args += get_option('b_sanitize') == 'none' ? [] : ['-O1', '-DSANITIZED']
 x86_builds = [
     ['ssse3', 16, ssse3, plain_sources + permute_sources],
     ['ssse3', 16, ssse3 + aesni, aes_sources],
-    ['avx2', 32, avx2, plain_sources + permute_sources],
+    ['avx2', 32, avx2, plain_sources + fused_sources + permute_sources],
     ['avx2', 16, avx2 + aesni, aes_sources],
     ['vaes', 32, avx2 + vaes, aes_sources],
-    ['avx512', 64, avx512 + vaes, plain_sources + aes_sources],
+    ['avx512', 64, avx512 + vaes, plain_sources + fused_sources + aes_sources],
     ['avx512vl', 32, avx512, files('chacha.c')],
 ]
 

@@ -43,17 +43,22 @@ static bool has_avx512(void)
 }
 
 #define HBSH_OPS(variant)                                                                          \
-    {                                                                                              \
-        .prepare_poly1305 = x86_prepare_poly1305_##variant,                                        \
-        .prepare_nh = x86_prepare_nh_##variant,                                                    \
-        .poly1305 = x86_poly1305_##variant,                                                        \
-        .nhpoly1305 = x86_nhpoly1305_##variant,                                                    \
-        .xchacha_xor = x86_xchacha_xor_##variant,                                                  \
-    }
+    .prepare_poly1305 = x86_prepare_poly1305_##variant, .prepare_nh = x86_prepare_nh_##variant,    \
+    .poly1305 = x86_poly1305_##variant, .nhpoly1305 = x86_nhpoly1305_##variant,                    \
+    .xchacha_xor = x86_xchacha_xor_##variant
 
-static const struct hbsh_ops hbsh_ssse3 = HBSH_OPS(ssse3);
-static const struct hbsh_ops hbsh_avx2 = HBSH_OPS(avx2);
-static const struct hbsh_ops hbsh_avx512 = HBSH_OPS(avx512);
+static const struct hbsh_ops hbsh_ssse3 = { HBSH_OPS(ssse3) };
+static const struct hbsh_ops hbsh_avx2 = { HBSH_OPS(avx2) };
+
+/* Fusing costs spills, and is known to pay only on cores as wide as those that have VAES. */
+static const struct hbsh_ops hbsh_vaes = {
+    HBSH_OPS(avx2),
+    .xchacha_xor_nhpoly1305 = x86_xchacha_xor_nhpoly1305_avx2,
+};
+static const struct hbsh_ops hbsh_avx512 = {
+    HBSH_OPS(avx512),
+    .xchacha_xor_nhpoly1305 = x86_xchacha_xor_nhpoly1305_avx512,
+};
 
 #define PLAIN_MODE_OPS(variant) .nh64 = x86_nh64_##variant, .vhash = x86_vhash_##variant
 
@@ -80,7 +85,7 @@ static const struct mode_ops modes_avx512 = { PLAIN_MODE_OPS(avx512), AES_MODE_O
 
 const struct simd_kernel simd_kernels[] = {
     { "avx512", has_avx512, true, &hbsh_avx512, &x86_aes_hardware_avx512, &modes_avx512 },
-    { "avx2-vaes", has_avx2_vaes, true, &hbsh_avx2, &x86_aes_hardware_vaes, &modes_vaes },
+    { "avx2-vaes", has_avx2_vaes, true, &hbsh_vaes, &x86_aes_hardware_vaes, &modes_vaes },
     { "avx2", has_avx2_aesni, true, &hbsh_avx2, &x86_aes_hardware_avx2, &modes_avx2 },
     { "avx2-noaes", has_avx2, false, &hbsh_avx2, &x86_aes_permute_avx2, &modes_avx2_noaes },
     { "aesni", has_aesni, true, &hbsh_ssse3, &x86_aes_hardware_ssse3, &modes_aesni },

@@ -18,6 +18,7 @@
     DECLARE_OP(hbsh_ops, poly1305, variant);                                                       \
     DECLARE_OP(hbsh_ops, nhpoly1305, variant);                                                     \
     DECLARE_OP(hbsh_ops, xchacha_xor, variant);                                                    \
+    DECLARE_OP(hbsh_ops, xchacha_xor_nhpoly1305, variant);                                         \
     DECLARE_OP(mode_ops, ctr_add, variant);                                                        \
     DECLARE_OP(mode_ops, ctr_masked, variant);                                                     \
     DECLARE_OP(mode_ops, nh64, variant);                                                           \
