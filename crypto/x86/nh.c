@@ -9,8 +9,8 @@ void EXPORTED(prepare_nh)(struct nhpoly1305_key *key)
             keys[i][pass] = pair_factors(vec_load(key->nh + i * WORDS32 + 4 * pass));
 }
 
-void EXPORTED(nhpoly1305)(const struct nhpoly1305_key *key, const struct spans *messages,
-                          uint8_t (*digests)[16])
+NOINLINE void hash_messages(const struct nhpoly1305_key *key, const struct spans *messages,
+                            uint8_t (*digests)[16])
 {
     for (size_t i = 0; i < messages->count; i++) {
         const uint8_t *in = messages->in + i * messages->stride_bytes;
@@ -23,4 +23,11 @@ void EXPORTED(nhpoly1305)(const struct nhpoly1305_key *key, const struct spans *
         }
         poly_finish(h, digests[i]);
     }
+}
+
+void EXPORTED(nhpoly1305)(const struct nhpoly1305_key *key, const struct spans *messages,
+                          uint8_t (*digests)[16])
+{
+    hash_messages(key, messages, digests);
+    wipe_stack(256 / VECTOR_BYTES);
 }
