@@ -54,11 +54,11 @@ INLINE void aes_middle_rounds(const struct aes_key *key, vec *x, unsigned ways)
 }
 
 /* The last round of a group, XORed onto its first `blocks` blocks. */
-INLINE void aes_finish_onto(const vec x[AES_WAYS], vec last_key, uint8_t *out, const uint8_t *in,
-                            size_t blocks)
+INLINE void aes_finish_onto(const vec *x, unsigned ways, vec last_key, uint8_t *out,
+                            const uint8_t *in, size_t blocks)
 {
     UNROLLED
-    for (size_t i = 0; i < AES_WAYS; i++) {
+    for (size_t i = 0; i < ways; i++) {
         size_t at = i * VECTOR_BYTES, lanes = lanes_left(blocks, i);
         vec text = vec_load_lanes(in + at, lanes);
         vec_store_lanes(out + at, MM_AES(aesenclast)(x[i], last_key ^ text), lanes);

@@ -43,7 +43,7 @@ INLINE void finish_group(struct masked_stream *stream, vec x[AES_WAYS], size_t b
         aes_middle_rounds(second, x, AES_WAYS);
         k = masked_key(second, second->rounds, counter->masks[2]);
     }
-    aes_finish_onto(x, k, stream->out, stream->in, blocks);
+    aes_finish_onto(x, AES_WAYS, k, stream->out, stream->in, blocks);
     stream->out += 16 * blocks;
     stream->in += 16 * blocks;
     stream->blocks_left -= blocks;

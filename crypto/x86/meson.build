@@ -23,7 +23,7 @@ x86_builds = [
     ['avx2', 16, avx2 + aesni, aes_sources],
     ['vaes', 32, avx2 + vaes, aes_sources],
     ['avx512', 64, avx512 + vaes, plain_sources + fused_sources + aes_sources],
-    ['avx512vl', 32, avx512, files('chacha.c')],
+    ['avx512vl', 32, avx512, files('chacha.c', 'nh64.c')],
 ]
 
 foreach row : x86_builds

@@ -6,8 +6,45 @@
 
 enum {
     VECTORS_PAY = VECTOR_BYTES >= 32,
-    VHASH_UNITS = VHASH_BLOCK_BYTES / 16,
 };
+
+struct word_pairs {
+    vec low, high;
+};
+
+#ifdef __AVX512IFMA__
+
+/* In each word, a sum of up to 2^10 products: low + 2^52 * middle + 2^104 * high. The longest
+ * message, 4096 bytes, has 2^8 in all. */
+struct product_sum {
+    vec low, middle, high;
+};
+
+/* IFMA reads the lower 52 bits of its factors. */
+INLINE void add_products(struct product_sum *sum, vec a, vec b)
+{
+    vec a_upper = MM(srli_epi64)(a, 52), b_upper = MM(srli_epi64)(b, 52);
+    sum->low = MM(madd52lo_epu64)(sum->low, a, b);
+    sum->middle = MM(madd52hi_epu64)(sum->middle, a, b);
+    sum->middle = MM(madd52lo_epu64)(sum->middle, a_upper, b);
+    sum->middle = MM(madd52lo_epu64)(sum->middle, a, b_upper);
+    sum->high = MM(madd52hi_epu64)(sum->high, a_upper, b);
+    sum->high = MM(madd52hi_epu64)(sum->high, a, b_upper);
+    sum->high = MM(madd52lo_epu64)(sum->high, a_upper, b_upper);
+    vec_settle(&sum->high);
+}
+
+/* Modulo 2^128. */
+INLINE struct word_pairs resolve(struct product_sum sum)
+{
+    vec middle = vec_add64(sum.middle, MM(srli_epi64)(sum.low, 52));
+    return (struct word_pairs){
+        vec_add64(sum.low, MM(slli_epi64)(sum.middle, 52)),
+        vec_add64(MM(srli_epi64)(middle, 12), MM(slli_epi64)(sum.high, 40)),
+    };
+}
+
+#else
 
 /* A sum that wraps, and the sum of the terms' upper halves, which tells how often. */
 struct exact_sum {
@@ -18,10 +55,6 @@ struct exact_sum {
 struct product_sum {
     struct exact_sum low, middle;
     vec high;
-};
-
-struct word_pairs {
-    vec low, high;
 };
 
 INLINE void add_to(vec *sum, vec term)
@@ -62,6 +95,8 @@ INLINE struct word_pairs resolve(struct product_sum sum)
         vec_add64(sum.high, sum.middle.upper_halves + MM(srli_epi64)(middle, 32)),
     };
 }
+
+#endif
 
 INLINE struct u128 word_at(const struct word_pairs *pairs, size_t index)
 {
@@ -107,6 +142,10 @@ void EXPORTED(nh64)(const uint64_t *key, size_t passes, const uint8_t *data, siz
         sums[pass + 1] = second;
     }
 }
+
+/* AVX-512 runs VHASH at half its width. At the whole, gathering the lanes costs more, up to seven
+ * blocks are left to the integer unit, and Zen 4 takes a fifth longer. */
+#if VECTOR_BYTES < 64
 
 /* Lane l of the result is the unit at data + l * stride_bytes. */
 INLINE vec gather_lanes(const uint8_t *data, size_t stride_bytes)
@@ -180,3 +219,5 @@ void EXPORTED(vhash)(const struct vhash_key *key, const uint8_t *data, size_t co
         vhash_absorb(&sums[1], &key->polynomial[1], nh[1]);
     }
 }
+
+#endif

@@ -4,6 +4,10 @@
 
 #include "crypto/x86/carry.h"
 
+enum {
+    VHASH_UNITS = VHASH_BLOCK_BYTES / 16
+};
+
 typedef uint64_t unaligned_word __attribute__((aligned(1)));
 
 /* The same key, for use inside a loop. Otherwise gcc works out the address of every word before the

@@ -63,25 +63,21 @@ static const struct hbsh_ops hbsh_avx512 = {
 #define PLAIN_MODE_OPS(variant) .nh64 = x86_nh64_##variant, .vhash = x86_vhash_##variant
 
 #define AES_MODE_OPS(variant)                                                                      \
-    .ctr_add = x86_ctr_add_##variant, .ctr_masked = x86_ctr_masked_##variant,                      \
-    .polyhash = x86_polyhash_##variant, .clhash = x86_clhash_##variant,                            \
-    .ctr_masked_clhash = x86_ctr_masked_clhash_##variant,                                          \
+    .ctr_add = x86_ctr_add_##variant, .ctr_add_vhash = x86_ctr_add_vhash_##variant,                \
+    .ctr_masked = x86_ctr_masked_##variant, .polyhash = x86_polyhash_##variant,                    \
+    .clhash = x86_clhash_##variant, .ctr_masked_clhash = x86_ctr_masked_clhash_##variant,          \
     .otr_encrypt = x86_otr_encrypt_##variant, .otr_decrypt = x86_otr_decrypt_##variant
 
 static const struct mode_ops modes_ssse3 = { PLAIN_MODE_OPS(ssse3) };
 static const struct mode_ops modes_avx2_noaes = { PLAIN_MODE_OPS(avx2) };
-static const struct mode_ops modes_aesni = {
-    PLAIN_MODE_OPS(ssse3),
-    AES_MODE_OPS(ssse3),
-    .ctr_add_vhash = x86_ctr_add_vhash_ssse3,
-};
-static const struct mode_ops modes_avx2 = {
-    PLAIN_MODE_OPS(avx2),
-    AES_MODE_OPS(avx2),
-    .ctr_add_vhash = x86_ctr_add_vhash_avx2,
-};
+static const struct mode_ops modes_aesni = { PLAIN_MODE_OPS(ssse3), AES_MODE_OPS(ssse3) };
+static const struct mode_ops modes_avx2 = { PLAIN_MODE_OPS(avx2), AES_MODE_OPS(avx2) };
 static const struct mode_ops modes_vaes = { PLAIN_MODE_OPS(avx2), AES_MODE_OPS(vaes) };
-static const struct mode_ops modes_avx512 = { PLAIN_MODE_OPS(avx512), AES_MODE_OPS(avx512) };
+static const struct mode_ops modes_avx512 = {
+    .nh64 = x86_nh64_avx512,
+    .vhash = x86_vhash_avx512vl,
+    AES_MODE_OPS(avx512),
+};
 
 const struct simd_kernel simd_kernels[] = {
     { "avx512", has_avx512, true, &hbsh_avx512, &x86_aes_hardware_avx512, &modes_avx512 },

@@ -36,5 +36,8 @@ DECLARE_VARIANT(avx2);
 DECLARE_VARIANT(vaes);
 DECLARE_VARIANT(avx512);
 
-/* AVX-512's rotations and registers at half its width, for messages that would not fill it. */
+/* AVX-512's instructions and registers at half its width: for messages that would not fill it, and
+ * for VHASH. */
 DECLARE_OP(hbsh_ops, xchacha_xor, avx512vl);
+DECLARE_OP(mode_ops, nh64, avx512vl);
+DECLARE_OP(mode_ops, vhash, avx512vl);
