@@ -116,7 +116,7 @@ void EXPORTED(xchacha_xor_nhpoly1305)(const struct xchacha_key *key, const uint8
 {
     if (messages->bytes > CHUNK_BYTES && -messages->bytes % CHUNK_BYTES <= 16) {
         xor_messages(key, nonces, hash_key, messages, digests);
-        wipe_stack(96);
+        wipe_stack(80);
         return;
     }
     struct spans result = *messages;
