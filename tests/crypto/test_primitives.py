@@ -101,5 +101,7 @@ def test_counters_carry(driver, random):
             expected = xor(data, stream(Aes(key).encrypt, lambda i, n=first: to_be(n + i), 640))
             size, where = random.randrange(16 * before, 640), placement(random)
             driver.expect(expected[:size], "ctr_add", key, to_be(first), data[:size], **where)
+            size = 16 * (before + 1)  # the last block carries, on x86's paths for short messages
+            driver.expect(expected[:size], "ctr_add", key, to_be(first), data[:size], **where)
             digest = add_halves(bytes(16), Vhash(key)(expected))
             driver.expect((expected, digest), "ctr_add_vhash", key, to_be(first), data, **where)

@@ -1,4 +1,4 @@
-"""Run a static program under Bochs, which unlike QEMU emulates AVX-512.
+"""Run a static program under Bochs, which unlike QEMU emulates AVX-512 and VPCLMULQDQ.
 
 Linux would take minutes to boot there, so boot.S stands in for it.
 """
@@ -24,6 +24,7 @@ ADDRESSES = {
 }
 AT_PHDR, AT_PHNUM, AT_PAGESZ, AT_RANDOM, PT_LOAD = 3, 5, 6, 25, 1
 LINK_ADDRESS = 4 * MIB
+UP_TO_AVX, UP_TO_AVX512 = 0x07, 0xE7  # values of XCR0; instructions on other registers fault
 
 CONFIGURATION = """
 megs: 32
@@ -75,13 +76,13 @@ def pass_arguments(memory, arguments, about_program):
     put_words(memory, ADDRESSES["STACK"], [len(pointers), *pointers, 0, 0, *auxiliary])
 
 
-def run_bare(folder, cpu, program, *arguments):
+def run_bare(folder, cpu, program, *arguments, saved_registers=UP_TO_AVX512):
     """Returns the emulator's output, which includes the program's."""
     memory = bytearray(8 * MIB)
     map_one_to_one(memory)
     entry, about_program = load_program(memory, program.read_bytes())
     pass_arguments(memory, ["program", *arguments], about_program)
-    symbols = ADDRESSES | {"ENTRY": entry}
+    symbols = ADDRESSES | {"ENTRY": entry, "SAVED_REGISTERS": saved_registers}
     (folder / "memory").write_bytes(memory[IMAGE:IMAGE_END])
     (folder / "disk").write_bytes(memory[ADDRESSES["PROGRAM"] :][: 4 * MIB])
 

@@ -1,6 +1,6 @@
 /* A boot sector that runs a static Linux program in ring 0. It answers the few
  * system calls that such a program needs. There are no interrupt handlers: any fault stops the
- * machine. bochs.py defines the addresses in capitals. */
+ * machine. bochs.py defines the names in capitals. */
         .code16
         cli
         xor %ax, %ax
@@ -20,8 +20,8 @@
 
         .code64
 long_mode:
-        xor %ecx, %ecx                  /* XCR0: x87, SSE, AVX, AVX-512 */
-        mov $0xe7, %eax
+        xor %ecx, %ecx                  /* XCR0 */
+        mov $SAVED_REGISTERS, %eax
         xsetbv
         mov $0xc0000082, %ecx           /* LSTAR */
         mov $system_call, %eax

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
+from crypto.machines import NATIVE
 from support import BUILD, ROOT, run
-from x86.bochs import run_bare
+from x86.bochs import UP_TO_AVX, run_bare
 
 pytestmark = [
     pytest.mark.unsanitized,
@@ -32,8 +33,12 @@ def simd_kernels_that_passed(output):
     return re.findall(r"SIMD kernel (\S+): [1-9]\d* checks", output)
 
 
-def test_this_cpu(program, full):
-    assert "ssse3" in simd_kernels_that_passed(run(program, 200 if full else 5, timeout=600).out)
+@pytest.mark.parametrize("simd", ["avx512", "avx2-vaes", "avx2", "avx2-noaes", "aesni", "ssse3"])
+def test_this_cpu(program, full, simd):
+    if simd not in NATIVE.offered:
+        pytest.skip(f"this CPU cannot run {simd}, so only an emulator checks it")
+    output = run(program, 200 if full else 5, simd, timeout=600).out
+    assert simd_kernels_that_passed(output) == [simd]
 
 
 @pytest.mark.parametrize(
@@ -44,6 +49,7 @@ def test_this_cpu(program, full):
         ("Westmere", ["aesni", "ssse3"]),
         ("Haswell,-xsave", ["aesni", "ssse3"]),  # the system does not save the wide registers
         ("Haswell,-aes,-pclmulqdq", ["avx2-noaes", "ssse3"]),
+        ("max,-avx512f,-vpclmulqdq", ["avx2", "avx2-noaes", "aesni", "ssse3"]),  # VAES alone
     ],
 )
 def test_older_cpus(program, cpu, simd_kernels):
@@ -57,17 +63,30 @@ def test_avx512(program, tmp_path):
     assert simd_kernels_that_passed(console) == ["avx512"]
 
 
-def test_no_key_stays_on_the_stack(tmp_path):
-    """Without AES instructions, the modes of AES run portable code, which does not wipe.
+@pytest.mark.full
+def test_vaes_comes_first_without_avx512(program, tmp_path):
+    console = run_bare(tmp_path, "tigerlake", program, "2", saved_registers=UP_TO_AVX)
+    assert simd_kernels_that_passed(console)[:2] == ["avx2-vaes", "avx2"]
 
-    The depths of the wipes have not been checked on a CPU with AVX-512.
-    """
+
+def test_only_the_avx512_builds_hold_its_instructions():
+    """A CPU that has AVX-512 would run a stray one without complaint."""
+    libraries = {}
+    for library in (BUILD / "crypto/x86").glob("libx86-*.a"):
+        code = run("objdump", "-d", "--insn-width=16", library).out
+        evex_or_mask_register = re.search(r":\t(?:6[47] )*62 |%k[0-7]", code)
+        libraries[library.name] = bool(evex_or_mask_register)
+    assert any("vaes" in name for name in libraries)
+    assert libraries == {name: "avx512" in name for name in libraries}
+
+
+def test_no_key_stays_on_the_stack(tmp_path):
+    """Without AES instructions, the modes of AES run portable code, which does not wipe."""
     rows = [line.split() for line in run(build(tmp_path, "stack_residue")).out.splitlines()]
     covered = [
         (simd, cipher, int(words))
         for simd, cipher, words in rows
-        if simd in ("avx2", "aesni")
-        or (simd != "avx512" and cipher.startswith(("adiantum", "hpolyc")))
+        if simd not in ("avx2-noaes", "ssse3") or cipher.startswith(("adiantum", "hpolyc"))
     ]
     assert covered
     assert [row for row in covered if row[2] > 1] == []  # one word can match by chance
