@@ -2,9 +2,11 @@
 
 import json
 import platform
+import re
 from xml.etree import ElementTree
 
 import pytest
+from crypto.machines import NATIVE
 from support import BUILD, ROOT, run
 
 pytestmark = [
@@ -14,19 +16,40 @@ pytestmark = [
 CIPHERS = ROOT / "bench/ciphers"
 
 
-def test_json_and_chart_agree(tmp_path):
-    chart = tmp_path / "chart.svg"
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    """The JSON, and the words of the chart."""
+    chart = tmp_path_factory.mktemp("bench") / "chart.svg"
     report = json.loads(run(CIPHERS, "--json", "--rounds", 2, "--chart", chart).out)
+    return report, [text.text for text in ElementTree.parse(chart).iterfind("{*}text")]
+
+
+def test_targets_are_judged_against_the_stated_peer(measured):
+    report, _ = measured
     best = report["tables"][0]
     assert (best["kernel"], best["openssl_ia32cap"]) == (report["kernels"][0], None)
     judged = [result for result in best["results"] if result["target"]]
     assert {"adiantum", "adiantum-ae", "hpolyc", "vcv", "tct1", "tct2", "riv", "otr"} == {
         result["cipher"] for result in judged
     }
-    words = [text.text for text in ElementTree.parse(chart).iterfind("{*}text")]
     for result in judged:
-        assert result["met"] == (result["ratio"] >= result["target"])
-        assert f"{result['ratio']:.2f}" + ("" if result["met"] else ", missed") in words
+        against = result["long_message" if result["peer"] == "ChaCha20" else "per_sector"]
+        assert result["met"] == (against["ratio"] >= result["target"])
+
+
+def test_the_chart_shows_each_speed_after_its_cipher(measured):
+    report, words = measured
+    names = [word.split()[0] for word in words]
+    for cipher in report["speeds"][0]["mb_s"]:
+        speeds = [str(column["mb_s"][cipher]) for column in report["speeds"]]
+        assert words[names.index(cipher) + 1 :][: len(speeds)] == speeds
+
+
+def test_one_simd_kernel_as_text():
+    simd = NATIVE.offered[0]
+    output = run(CIPHERS, "--kernel", simd, "--rounds", 2).out
+    assert set(re.findall(r"\(SIMD kernel ([\w-]+)", output)) == {simd}
+    assert re.search(r"^vcv, 32 × 4096 .*\(.+\).*\(.+\) +1.60 (met|MISSED)$", output, re.M)
 
 
 def test_an_unknown_simd_kernel_is_answered_with_the_known_ones():
