@@ -17,7 +17,10 @@ builds, guests, roots, kernel, machine = map(
     ("service.builds", "service.guests", "service.roots", "vm.kernel", "vm.machine"),
 )
 
+# Apart from the tests' own, which a test run may replace. Working trees can share the roots.
 CACHE = NBDCRYPT.parent / "dm-crypt"
+vars(roots)["CACHE"] = (CACHE / "roots").resolve()
+vars(builds)["CACHE"] = (CACHE / "builds").resolve()
 # One instruction a nanosecond, whatever the host's load. An idle guest skips to its next timer.
 QEMU = "qemu-system-aarch64 -machine virt,highmem=off -cpu cortex-a72 -icount shift=0,sleep=off"
 PACKAGES = """
@@ -39,7 +42,6 @@ def guest_root() -> Path:
 @contextmanager
 def board() -> Iterator[Shell]:
     """Build the working tree, and boot. Waits while any other guest of the project runs."""
-    vars(roots)["CACHE"] = CACHE.resolve()
     kernel.CACHE.mkdir(parents=True, exist_ok=True)
     root = guest_root()
     with tempfile.TemporaryDirectory(prefix="nbdcrypt-bench-") as name:

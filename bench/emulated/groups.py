@@ -32,7 +32,7 @@ KERNEL_RULES = (
     (SOCKETS, r"_*sock_(send|recv|read|write)|unix_|__arm64_sys_(send|recv|read$|write$)"),
     (FIO, r"aio_complete|blkdev_bio_end_io"),
     (BACKING, r"brd_|__arm64_sys_(pread|pwrite|fdatasync|io_uring)|io_wq|io_sq_|wb_workfn"),
-    (BACKING, r"tctx_task_work"),
+    (BACKING, r"tctx_task_work"),  # io_uring's completions
     (DRIVER, r"nbd_|recv_work|dm_|dmcrypt_|k?cryptd?_|_*blk_(mq|flush|finish|done)|submit_bio"),
     (FIO, r"__arm64_sys_(io_submit|io_getevents|fsync)"),
     (OTHER, r"__arm64_sys_|do_mem_abort"),

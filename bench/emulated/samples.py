@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from emulated.board import Shell
 from emulated.jobs import Job, fio_command
 
-PERIOD_NS = 50021  # a prime, so as not to keep step with the requests
+# Every request takes just as long, so a single timer can keep step with them.
+PERIODS_NS = (199999, 224737, 251003, 277007, 310019)
 TRACED_REQUESTS = 256
 JOB_CALLS = {f"__arm64_sys_{name}" for name in ("io_submit", "io_getevents", "fsync")}
 KERNEL = "[kernel.kallsyms]"
@@ -33,12 +34,13 @@ def parse_sample(text: str) -> Sample:
 def sample(shell: Shell, jobs: Sequence[Job], disk: str, depth: int) -> list[list[Sample]]:
     """For each job, the samples from its first request to its last."""
     fio = fio_command(jobs, disk, depth, "--exec_prerun='sh enable'")
+    timers = " ".join(f"-e cpu-clock/period={period}/I" for period in PERIODS_NS)
     # perf would search all the modules' files, and /proc/kallsyms has their symbols anyway.
     text = shell(f"""
         cd /run; rm -f control; mkfifo control; echo 'echo enable > control' > enable
         echo 0 > /proc/sys/kernel/perf_cpu_time_max_percent
         mount -t tmpfs none /usr/lib/modules
-        perf record -o samples -a -g -B -N --no-bpf-event -e cpu-clock:I -c {PERIOD_NS} \\
+        perf record -o samples -a -g -B -N --no-bpf-event {timers} \\
             --delay -1 --control fifo:control -- {fio} >&2
         perf script -i samples -F comm,pid,ip,sym,dso --no-inline --no-demangle
         umount /usr/lib/modules
