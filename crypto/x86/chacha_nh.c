@@ -28,6 +28,7 @@ INLINE void hash_slice(vec sums[PASSES], struct backlog *backlog)
     UNROLLED
     for (size_t i = 0; i < SLICE_VECTORS; i++)
         message[i] = pair_factors(vec_load(backlog->next + i * VECTOR_BYTES));
+    fetch_next_page(backlog->next, SLICE_BYTES, true);
     UNROLLED
     for (unsigned pass = 0; pass < PASSES; pass++) {
         __asm__ volatile("" : "+m"(sums[pass]));

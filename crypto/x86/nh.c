@@ -17,6 +17,7 @@ NOINLINE void hash_messages(const struct nhpoly1305_key *key, const struct spans
         struct poly_sum h = { 0 };
         for (size_t at = 0; at < messages->bytes; at += NH_CHUNK_BYTES) {
             vec sums[PASSES] = { 0 };
+            fetch_next_page(in + at, NH_CHUNK_BYTES, false);
             add_bytes(sums, (const vector_key *)key->tables, in + at,
                       min_size(messages->bytes - at, NH_CHUNK_BYTES));
             absorb_sums(&h, key, sums);

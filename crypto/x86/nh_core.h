@@ -62,3 +62,16 @@ INLINE void absorb_sums(struct poly_sum *h, const struct nhpoly1305_key *key,
     poly_block(h, &key->poly1305, hash[0], hash[1]);
     poly_block(h, &key->poly1305, hash[2], hash[3]);
 }
+
+/* A disk's data is in no cache, and the CPU's own prefetcher stops at the end of each page. A
+ * prefetch never faults. */
+INLINE void fetch_next_page(const uint8_t *here, size_t bytes, bool for_writing)
+{
+    UNROLLED
+    for (size_t line = 0; line < bytes; line += 64) {
+        if (for_writing)
+            __asm__("prefetchw 4096(%0)" : : "r"(here + line));
+        else
+            __asm__("prefetcht0 4096(%0)" : : "r"(here + line));
+    }
+}
