@@ -5,7 +5,7 @@ import os
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,8 +69,25 @@ def format_volume(image: Path, size: int, *options: Word) -> tuple[Word, ...]:
     """Returns the arguments that open it."""
     volume = (image, "--key-file", key_file(image.parent))
     quick = ("--pbkdf", "pbkdf2", "--pbkdf-force-iterations", 1000)
-    run(NBDCRYPT, "format", *volume, "--size", size, *quick, *options)
+    sizing: tuple[Word, ...] = () if image.is_block_device() else ("--size", size)
+    run(NBDCRYPT, "format", *volume, *sizing, *quick, *options)
     return volume
+
+
+@contextmanager
+def paced_disk(link: Path, size: int, mb_s: int) -> Iterator[None]:
+    """Point link at a loop device of that speed. Needs root."""
+    file = link.with_suffix(".paced")
+    file.touch()
+    command = [NBDCRYPT.parent / "bench/paced/paced-disk", file, str(size), str(mb_s)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process, ExitStack() as stack:
+        stack.callback(process.terminate)
+        if not process.stdout or not process.stdout.readline():
+            raise SystemExit("the paced disk needs root and FUSE")
+        device = run("/sbin/losetup", "--find", "--show", "--direct-io=on", file).strip()
+        stack.callback(run, "/sbin/losetup", "--detach", device)
+        link.symlink_to(device)
+        yield
 
 
 @contextmanager
@@ -86,6 +103,9 @@ def serve(image: Path, size: int, kind: str) -> Iterator[Server]:
         serving = [option for option in options if option not in making]
         volume = format_volume(image, size, *making)
         command = (NBDCRYPT, "serve", *volume, "--socket", socket, *serving)
+    elif name == "null":
+        image.touch()
+        command = (*nbdkit, "null", size)
     elif name in ("file", "uring"):
         run("truncate", "--size", size, image)
         plugin: Word = name if name == "file" else NBDCRYPT.parent / "plugin/nbdkit-uring-plugin.so"
