@@ -1,12 +1,16 @@
 """nbdcrypt and its peers, each serving a fresh image, and fio against them."""
 
 import json
+import operator
 import os
+import re
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,13 +30,19 @@ class Server:
         children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text()
         return [self.pid, *map(int, children.split())]
 
-    def peak_mib(self) -> float:
-        """The peaks of resident memory of its processes, added up."""
-        return sum(proc_value(pid, "status", "VmHWM:") for pid in self.pids()) / 1024
-
-
-def proc_value(pid: int, file: str, name: str) -> int:
-    return int(Path(f"/proc/{pid}/{file}").read_text().partition(name)[2].split()[0])
+    def peak_mib(self) -> tuple[float, float]:
+        """Its processes' peaks of resident memory added up; and with shared libraries once."""
+        total_kib = 0
+        files: list[Counter[str]] = []
+        for pid in self.pids():
+            status, maps = (Path(f"/proc/{pid}/{name}").read_text() for name in ("status", "smaps"))
+            total_kib += int(status.partition("VmHWM:")[2].split()[0])
+            files.append(Counter())
+            pattern = r" (/\S+)\n.*?^Rss: +(\d+).*?^Anonymous: +(\d+)"
+            for path, resident, private in re.findall(pattern, maps, re.M | re.S):
+                files[-1][path] += int(resident) - int(private)
+        shared_kib = reduce(operator.and_, files).total()
+        return total_kib / 1024, (total_kib - shared_kib) / 1024
 
 
 def run(*command: Word) -> str:

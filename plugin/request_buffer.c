@@ -20,7 +20,7 @@ void request_buffer_start(void)
 {
     /* Left alone, glibc raises both limits to the largest block freed so far, and then keeps the
      * buffers of connections that have ended. */
-    mallopt(M_MMAP_THRESHOLD, 1 * MIB);
+    mallopt(M_MMAP_THRESHOLD, 128 * KIB);
     mallopt(M_TRIM_THRESHOLD, 2 * MIB);
     started = pthread_key_create(&start_key, NULL) == 0 && pthread_key_create(&end_key, NULL) == 0;
 }
