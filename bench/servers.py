@@ -79,7 +79,7 @@ def format_volume(image: Path, size: int, *options: Word) -> tuple[Word, ...]:
     """Returns the arguments that open it."""
     volume = (image, "--key-file", key_file(image.parent))
     quick = ("--pbkdf", "pbkdf2", "--pbkdf-force-iterations", 1000)
-    sizing: tuple[Word, ...] = () if image.is_block_device() else ("--size", size)
+    sizing: tuple[Word, ...] = ("--force",) if image.is_block_device() else ("--size", size)
     run(NBDCRYPT, "format", *volume, *sizing, *quick, *options)
     return volume
 
