@@ -10,7 +10,7 @@
 #include <errno.h>
 #include <string.h>
 
-/* What is made at a time. A smaller write is not worth a turn. */
+/* What is made at a time. A smaller write takes a turn only behind one that has. */
 #define STEP_BYTES (128 * KIB)
 #define LARGE_BUFFER_COUNT 3
 #define STEP_BUFFER_COUNT 16
@@ -91,7 +91,8 @@ static int overlap_write_made(struct store *store, size_t bytes, uint64_t offset
                               void *context)
 {
     struct overlap *self = (struct overlap *)store;
-    struct ring *ring = bytes >= STEP_BYTES ? ring_of_thread() : NULL;
+    bool needs_turn = bytes >= STEP_BYTES || write_order_ends_at(&self->order, offset);
+    struct ring *ring = needs_turn ? ring_of_thread() : NULL;
     if (!ring || !suits_ring(self, bytes, offset))
         return STORE_DECLINED;
 

@@ -1,5 +1,25 @@
 #include "io/write_order.h"
 
+#include "base/size.h"
+
+/* A filesystem leaves gaps in a long file, for its own blocks. */
+#define NEAR_BYTES (16 * MIB)
+
+static bool lies_just_before(const struct write_turn *other, const struct write_turn *turn)
+{
+    return other->end <= turn->start && turn->start - other->end <= NEAR_BYTES;
+}
+
+bool write_order_ends_at(struct write_order *order, uint64_t offset)
+{
+    pthread_mutex_lock(&order->lock);
+    const struct write_turn *other = LIST_FIRST(&order->turns);
+    while (other && other->end != offset)
+        other = LIST_NEXT(other, link);
+    pthread_mutex_unlock(&order->lock);
+    return other != NULL;
+}
+
 bool write_order_enter(struct write_order *order, struct write_turn *turn, uint64_t bytes,
                        uint64_t offset)
 {
@@ -11,13 +31,18 @@ bool write_order_enter(struct write_order *order, struct write_turn *turn, uint6
     return has_company;
 }
 
-/* Not for one in an earlier stage, which came late: it may need something that this one holds. */
+/* Not for one in an earlier stage, which came late: it may need something that this one holds. And
+ * across a gap not for a newer one, or those could keep it waiting for ever. */
 static bool must_wait(const struct write_order *order, const struct write_turn *turn)
 {
+    bool is_older = false;
     for (const struct write_turn *other = LIST_FIRST(&order->turns); other;
-         other = LIST_NEXT(other, link))
-        if (other->end == turn->start && other->stage == turn->stage)
+         other = LIST_NEXT(other, link)) {
+        if (other->stage == turn->stage &&
+            (is_older ? lies_just_before(other, turn) : other->end == turn->start))
             return true;
+        is_older |= other == turn;
+    }
     return false;
 }
 
@@ -33,7 +58,7 @@ static void wake_followers(struct write_order *order, const struct write_turn *t
 {
     for (struct write_turn *other = LIST_FIRST(&order->turns); other;
          other = LIST_NEXT(other, link))
-        if (other->start == turn->end)
+        if (lies_just_before(turn, other) && !must_wait(order, other))
             pthread_cond_signal(&other->has_come);
 }
 

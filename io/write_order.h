@@ -1,8 +1,8 @@
 /* Keeps neighbouring writes in the order of the disk.
  *
  * A long copy arrives in order, but parallel workers finish encrypting in any, and cheap flash and
- * spinning disks punish that. So a write goes through numbered stages, and leaves none while the
- * write that ends where it starts is in the same. Other writes never wait. */
+ * spinning disks punish that. So a write goes through numbered stages, and leaves none while a
+ * write that lies just before it is in the same. Other writes never wait. */
 #pragma once
 
 #include <pthread.h>
@@ -20,10 +20,13 @@ struct write_turn {
 
 struct write_order {
     pthread_mutex_t lock;
-    LIST_HEAD(, write_turn) turns;
+    LIST_HEAD(, write_turn) turns; /* the newest first */
 };
 
 #define WRITE_ORDER_INITIALIZER { .lock = PTHREAD_MUTEX_INITIALIZER }
+
+/* Whether a write that is under way ends there. */
+bool write_order_ends_at(struct write_order *order, uint64_t offset);
 
 /* Enter the first stage. Returns whether any other write is under way. */
 bool write_order_enter(struct write_order *order, struct write_turn *turn, uint64_t bytes,

@@ -1,5 +1,5 @@
-/* overlap FILE lone|ordered|apart: watch, from inside the makers of large writes, what has reached
- * the file. Exits 0 if it is what io/overlap_store.h and io/write_order.h promise. */
+/* overlap FILE [waits|overtakes OFFSET BYTES]: write the first MiB, alone or with a second write,
+ * and watch from inside its maker what has reached the file. Exits 0 if it is as promised. */
 #include "base/clock.h"
 #include "base/size.h"
 #include "io/file_store.h"
@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define PATIENCE_MS 30000
@@ -16,6 +17,8 @@ static int witness;
 static struct store *store;
 static sem_t made;
 static uint64_t second_offset;
+static size_t second_bytes;
+static bool second_waits;
 static pthread_t second;
 static bool as_promised;
 
@@ -43,12 +46,14 @@ static int make_second(void *context, void *buffer, size_t bytes, uint64_t offse
     (void)context, (void)offset;
     memset(buffer, 2, bytes);
     sem_post(&made);
-    return bytes == MIB ? 0 : -EMSGSIZE; /* in company it goes as one request */
+    return bytes == second_bytes ? 0 : -EMSGSIZE; /* in company it goes as one request */
 }
 
 static void *write_second(void *context)
 {
-    return store_write_made(store, MIB, second_offset, make_second, context) == 0 ? store : NULL;
+    int result = store_write_made(store, second_bytes, second_offset, make_second, context);
+    sem_post(&made);
+    return result == 0 ? store : NULL;
 }
 
 /* The second write begins after this one, and is ready before it. */
@@ -57,7 +62,7 @@ static int make_first(void *context, void *buffer, size_t bytes, uint64_t offset
     if (offset == 0) {
         pthread_create(&second, NULL, write_second, context);
         sem_wait(&made);
-        as_promised = second_offset == MIB ? !arrives(second_offset, GRACE_MS)
+        as_promised = second_waits ? !arrives(second_offset, GRACE_MS)
                                            : arrives(second_offset, PATIENCE_MS);
     }
     memset(buffer, 1, bytes);
@@ -67,12 +72,16 @@ static int make_first(void *context, void *buffer, size_t bytes, uint64_t offset
 int main(int argc, char **argv)
 {
     struct file_store_settings settings = { .direct = true };
-    if (argc != 3 || (witness = open(argv[1], O_RDWR | O_DIRECT)) < 0 ||
+    if ((argc != 2 && argc != 5) || (witness = open(argv[1], O_RDWR | O_DIRECT)) < 0 ||
         file_store_new(&store, witness, &settings, &(struct error){ 0 }) < 0)
         return 2;
     sem_init(&made, 0, 0);
-    bool is_lone = strcmp(argv[2], "lone") == 0;
-    second_offset = strcmp(argv[2], "ordered") == 0 ? MIB : 2 * MIB;
+    bool is_lone = argc == 2;
+    if (!is_lone) {
+        second_waits = strcmp(argv[2], "waits") == 0;
+        second_offset = strtoull(argv[3], NULL, 10);
+        second_bytes = strtoul(argv[4], NULL, 10);
+    }
     void *second_result = store;
     int result = store_write_made(store, MIB, 0, is_lone ? make_lone : make_first, NULL);
     if (result == 0 && !is_lone)

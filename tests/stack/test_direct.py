@@ -61,7 +61,16 @@ def test_a_change_from_outside_is_seen_after_a_pause(tmp):
         assert client.pread(MIB, 0) == b"x" * MIB
 
 
-@pytest.mark.parametrize("case", ["lone", "ordered", "apart"])
+SECOND_WRITES = {
+    "none": (),
+    "next": ("waits", MIB, MIB),
+    "small": ("waits", MIB, 4096),
+    "beyond a gap": ("waits", 9 * MIB, MIB),
+    "far away": ("overtakes", 32 * MIB, MIB),
+}
+
+
+@pytest.mark.parametrize("case", SECOND_WRITES)
 def test_large_writes_overlap_their_making_and_keep_their_order(tmp, volume, case):
     need_direct_rings(volume)
-    run(BUILD / "tests/stack/overlap", sparse(tmp / "a", 4 * MIB), case)
+    run(BUILD / "tests/stack/overlap", sparse(tmp / "a", 64 * MIB), *SECOND_WRITES[case])
