@@ -262,8 +262,9 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 
 *--direct*, *--no-direct*
 	Keep the ciphertext out of the page cache, or let it in. A block device is
-	served directly by default, and an image file is not. Where direct I/O does
-	not work the cache is used; *status* shows which.
+	served directly by default. An image file is not, because small files are
+	then slower to read. Where direct I/O does not work the cache is used;
+	*status* shows which.
 
 *--engine* auto|io_uring|pread
 	With *auto*, the default, direct I/O goes through io_uring wherever that keeps
