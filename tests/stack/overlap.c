@@ -62,8 +62,8 @@ static int make_first(void *context, void *buffer, size_t bytes, uint64_t offset
     if (offset == 0) {
         pthread_create(&second, NULL, write_second, context);
         sem_wait(&made);
-        as_promised = second_waits ? !arrives(second_offset, GRACE_MS)
-                                           : arrives(second_offset, PATIENCE_MS);
+        as_promised =
+            second_waits ? !arrives(second_offset, GRACE_MS) : arrives(second_offset, PATIENCE_MS);
     }
     memset(buffer, 1, bytes);
     return 0;

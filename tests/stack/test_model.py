@@ -114,7 +114,7 @@ def test_a_stream_sees_a_discard_just_ahead_of_it(tmp):
 
 @STREAMED
 def test_streams_never_see_less_than_was_acknowledged(tmp, shape, full):
-    """Writers race with the reading ahead itself. Each stamps its own blocks with rising numbers."""
+    """Writers race with the reading ahead. Each stamps its own blocks with rising numbers."""
     block, writers = 128 * KIB, 2
     volume = Volume.format(tmp / "a", *shape, size=STREAM_BYTES)
     need_direct_rings(volume)
