@@ -79,8 +79,8 @@ def format_volume(image: Path, size: int, *options: Word) -> tuple[Word, ...]:
     """Returns the arguments that open it."""
     volume = (image, "--key-file", key_file(image.parent))
     quick = ("--pbkdf", "pbkdf2", "--pbkdf-force-iterations", 1000)
-    sizing: tuple[Word, ...] = ("--force",) if image.is_block_device() else ("--size", size)
-    run(NBDCRYPT, "format", *volume, *sizing, *quick, *options)
+    sizing = "--force" if image.is_block_device() else f"--size={size}"
+    run(NBDCRYPT, "format", *volume, sizing, *quick, *options)
     return volume
 
 
@@ -89,7 +89,7 @@ def paced_disk(link: Path, size: int, mb_s: int) -> Iterator[None]:
     """Point link at a loop device of that speed. Needs root."""
     file = link.with_suffix(".paced")
     file.touch()
-    command = [NBDCRYPT.parent / "bench/paced/paced-disk", file, str(size), str(mb_s)]
+    command = (NBDCRYPT.parent / "bench/paced/paced-disk", file, str(size), str(mb_s))
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process, ExitStack() as stack:
         stack.callback(process.terminate)
         if not process.stdout or not process.stdout.readline():
