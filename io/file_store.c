@@ -1,5 +1,6 @@
 #include "io/file_store.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/latch.h"
 #include "base/size.h"
@@ -10,6 +11,7 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -21,6 +23,8 @@ struct file_store {
     struct file_store_settings settings; /* with direct, fd is our own */
     bool is_device;
     int64_t first_size_bytes;
+    atomic_bool is_short;   /* it has been found smaller than that */
+    atomic_uint checked_ms; /* when a write last asked */
     struct flush_latch latch;
 };
 
@@ -83,9 +87,8 @@ static int transfer(const struct file_store *file, bool writing, char *buffer, s
     return 0;
 }
 
-static int64_t file_size(struct store *store)
+static int64_t ask_size(const struct file_store *file)
 {
-    const struct file_store *file = (struct file_store *)store;
     /* Seeking would have the threads queue for the file's position. */
     struct statx status;
     if (!file->is_device &&
@@ -95,9 +98,29 @@ static int64_t file_size(struct store *store)
     return end < 0 ? -errno : end;
 }
 
-/* If someone truncates the file, a later write leaves a hole, which must read as an error and not
- * as noise. Asking for the size on every write is dear. So the write that would restore it asks,
- * and reads that may have met a hole, and flushes. */
+static int64_t file_size(struct store *store)
+{
+    struct file_store *file = (struct file_store *)store;
+    int64_t size_bytes = ask_size(file);
+    if (size_bytes < file->first_size_bytes)
+        file->is_short = true;
+    return size_bytes;
+}
+
+/* If someone truncates the file, a write beyond its end would leave a hole, which reads as noise.
+ * Asking for the size on every write is dear, so it is asked once in a tick of the clock, and by
+ * the write that would restore it. For one that slips through, so do flushes, and reads that may
+ * have met a hole. */
+static bool would_lengthen(struct file_store *file, uint64_t end)
+{
+    if (end < (uint64_t)file->first_size_bytes && !file->is_short) {
+        unsigned now_ms = (unsigned)(uint64_t)clock_ms(CLOCK_MONOTONIC_COARSE);
+        if (file->is_device || atomic_exchange(&file->checked_ms, now_ms) == now_ms)
+            return false;
+    }
+    return (int64_t)end > file_size(&file->store);
+}
+
 static bool has_shrunk(struct file_store *file)
 {
     return file_size(&file->store) < file->first_size_bytes;
@@ -108,7 +131,7 @@ static bool may_hold_hole(const char *data, size_t bytes)
     for (size_t end = bytes; end >= sizeof(uint32_t); end -= MIN(end, 512))
         if (memcmp(data + end - sizeof(uint32_t), &(uint32_t){ 0 }, sizeof(uint32_t)) == 0)
             return true;
-    return false;
+    return bytes < sizeof(uint32_t);
 }
 
 static int file_read(struct store *store, void *buffer, size_t bytes, uint64_t offset)
@@ -130,8 +153,7 @@ static int file_flush(struct store *store)
 static int file_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset)
 {
     struct file_store *file = (struct file_store *)store;
-    uint64_t end = offset + bytes;
-    if (end >= (uint64_t)file->first_size_bytes && (int64_t)end > file_size(store))
+    if (would_lengthen(file, offset + bytes))
         return -EIO;
     return transfer(file, true, (char *)buffer, bytes, offset);
 }

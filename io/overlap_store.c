@@ -51,12 +51,19 @@ static int overlap_read(struct store *store, void *buffer, size_t bytes, uint64_
 static int overlap_write(struct store *store, const void *buffer, size_t bytes, uint64_t offset)
 {
     struct overlap *self = (struct overlap *)store;
+    read_ahead_settle(self->ahead);
     int result = store_write(self->inner, buffer, bytes, offset);
     read_ahead_forget(self->ahead, bytes, offset);
     return result;
 }
 
-/* The store's last byte is left to the inner store, which guards a file's size. */
+/* A file that has been cut short is left to the inner store, which guards its size. */
+static struct ring *ring_for_writing(const struct overlap *self)
+{
+    return store_size(self->inner) >= (int64_t)self->size_bytes ? ring_of_thread() : NULL;
+}
+
+/* So is the last byte. */
 static bool suits_ring(const struct overlap *self, size_t bytes, uint64_t offset)
 {
     return (bytes | offset) % self->unit_bytes == 0 && offset < self->size_bytes &&
@@ -76,10 +83,11 @@ static int finish_writes(struct overlap *self, struct ring *ring,
     ring_await(ring);
     int result = 0;
     for (const struct ring_transfer *write = writes; write < writes + count; write++) {
-        if (write->result < 0 && write->result != -EAGAIN && write->result != -EINTR)
+        if (write->result < 0 && write->result != -EAGAIN)
             result = result ?: write->result;
         else if (write->result != (int)write->bytes)
-            result = result ?: store_write(self->inner, write->buffer, write->bytes, write->offset);
+            result =
+                result ?: overlap_write(&self->store, write->buffer, write->bytes, write->offset);
         read_ahead_forget(self->ahead, write->bytes, write->offset);
     }
     return result;
@@ -92,7 +100,7 @@ static int overlap_write_made(struct store *store, size_t bytes, uint64_t offset
 {
     struct overlap *self = (struct overlap *)store;
     bool needs_turn = bytes >= STEP_BYTES || write_order_ends_at(&self->order, offset);
-    struct ring *ring = needs_turn ? ring_of_thread() : NULL;
+    struct ring *ring = needs_turn ? ring_for_writing(self) : NULL;
     if (!ring || !suits_ring(self, bytes, offset))
         return STORE_DECLINED;
 
@@ -125,7 +133,7 @@ static int overlap_write_many(struct store *store, const struct store_part *part
 {
     static_assert(STORE_MAX_PARTS <= RING_ENTRIES, "the parts fit a ring");
     struct overlap *self = (struct overlap *)store;
-    struct ring *ring = ring_of_thread();
+    struct ring *ring = ring_for_writing(self);
     struct ring_transfer writes[STORE_MAX_PARTS];
     struct store_part others[STORE_MAX_PARTS];
     size_t write_count = 0, other_count = 0;
@@ -145,12 +153,15 @@ static int overlap_write_many(struct store *store, const struct store_part *part
 
 static int overlap_flush(struct store *store)
 {
-    return store_flush(((struct overlap *)store)->inner);
+    struct overlap *self = (struct overlap *)store;
+    read_ahead_settle(self->ahead);
+    return store_flush(self->inner);
 }
 
 static int overlap_discard(struct store *store, uint64_t bytes, uint64_t offset)
 {
     struct overlap *self = (struct overlap *)store;
+    read_ahead_settle(self->ahead);
     int result = store_discard(self->inner, bytes, offset);
     read_ahead_forget(self->ahead, bytes, offset);
     return result;

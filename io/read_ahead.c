@@ -19,18 +19,20 @@
 #define STREAM_MIN_BYTES (4 * MIB)
 #define AHEAD_SHARE 8
 #define AHEAD_MAX_BYTES (1280 * KIB)
-/* Keys can be changed from outside while a disk is served, so nothing is kept through a pause. */
-#define PAUSE_MS 1000
+/* Keys can be changed from outside while a disk is served, so nothing is kept for long. */
+#define MAX_AGE_MS 1000
 
 struct ahead_chunk {
     /* Under the read_ahead's lock. The range changes only while the chunk has no users. */
     uint64_t start, end;
     bool is_current; /* no write has touched the range since it was claimed */
+    double claimed_ms;
     unsigned users;
 
     /* Each has a ring, because the thread that starts a chunk is seldom the one that awaits it. */
     pthread_mutex_t lock;
     struct ring *ring;
+    _Atomic pthread_t starter; /* until its read is awaited; then 0 */
     struct ring_transfer read;
     enum {
         CLAIMED,
@@ -50,7 +52,7 @@ struct read_ahead {
     pthread_cond_t released;
     uint64_t head;         /* where the stream's furthest read ended */
     uint64_t stream_bytes; /* how much it has read, less what it skipped */
-    double last_read_ms;
+    double now_ms;         /* when the latest read began */
     struct ahead_chunk chunks[CHUNK_COUNT];
 };
 
@@ -65,22 +67,25 @@ static uint64_t distance(uint64_t a, uint64_t b)
     return a > b ? a - b : b - a;
 }
 
-static void forget(struct read_ahead *ahead, uint64_t start, uint64_t end)
+static bool is_next(const struct read_ahead *ahead, const struct ahead_chunk *chunk)
 {
+    return chunk->end > ahead->head && chunk->start < ahead->head + AHEAD_MAX_BYTES;
+}
+
+/* A stream that is too slow to use what we read for it starts afresh. */
+static void forget_old(struct read_ahead *ahead)
+{
+    ahead->now_ms = clock_ms(CLOCK_MONOTONIC_COARSE);
     for (struct ahead_chunk *chunk = ahead->chunks; chunk < ahead->chunks + CHUNK_COUNT; chunk++)
-        chunk->is_current &= chunk->end <= start || end <= chunk->start;
+        if (chunk->is_current && ahead->now_ms - chunk->claimed_ms > MAX_AGE_MS) {
+            chunk->is_current = false;
+            ahead->stream_bytes = is_next(ahead, chunk) ? 0 : ahead->stream_bytes;
+        }
 }
 
 /* Returns how far to read ahead of the stream's head. */
 static uint64_t follow_stream(struct read_ahead *ahead, uint64_t start, uint64_t end)
 {
-    double now_ms = clock_ms(CLOCK_MONOTONIC_COARSE);
-    if (now_ms - ahead->last_read_ms > PAUSE_MS) {
-        forget(ahead, 0, UINT64_MAX);
-        ahead->stream_bytes = 0;
-    }
-    ahead->last_read_ms = now_ms;
-
     uint64_t skipped = start - MIN(start, ahead->head), grown = ahead->stream_bytes + (end - start);
     if (distance(start, ahead->head) <= NEAR_BYTES && skipped < grown) {
         ahead->stream_bytes = MIN(grown - skipped, AHEAD_SHARE * AHEAD_MAX_BYTES);
@@ -109,8 +114,7 @@ static uint64_t idleness(const struct read_ahead *ahead, const struct ahead_chun
 {
     if (!chunk->is_current)
         return UINT64_MAX;
-    bool is_next = chunk->end > ahead->head && chunk->start < ahead->head + AHEAD_MAX_BYTES;
-    return is_next ? 0 : distance(chunk->start, ahead->head);
+    return is_next(ahead, chunk) ? 0 : distance(chunk->start, ahead->head);
 }
 
 /* Give the idlest chunk a range that begins with offset, and ends by limit. */
@@ -132,6 +136,7 @@ static struct ahead_chunk *claim(struct read_ahead *ahead, uint64_t offset, uint
         idlest->start = start;
         idlest->end = MIN(end, ahead->size_bytes);
         idlest->is_current = true;
+        idlest->claimed_ms = ahead->now_ms;
         idlest->stage = CLAIMED;
     }
     return idlest;
@@ -172,16 +177,23 @@ static void plan_ahead(struct read_ahead *ahead, struct chunk_plan *plan, uint64
     }
 }
 
-/* The caller holds the chunk's lock. */
+/* For these two the caller holds the chunk's lock. */
+static void await_read(struct ahead_chunk *chunk)
+{
+    ring_await(chunk->ring);
+    chunk->starter = 0;
+}
+
 static void start_if_claimed(const struct read_ahead *ahead, struct ahead_chunk *chunk)
 {
     if (chunk->stage != CLAIMED)
         return;
-    ring_await(chunk->ring); /* a read that nobody came for */
+    await_read(chunk); /* one that nobody came for */
     chunk->read.bytes = (size_t)(chunk->end - chunk->start);
     chunk->read.offset = chunk->start;
     ring_queue(chunk->ring, ahead->fd, &chunk->read);
     ring_start(chunk->ring);
+    chunk->starter = pthread_self();
     chunk->stage = RUNNING;
 }
 
@@ -190,7 +202,7 @@ static bool await_chunk(const struct read_ahead *ahead, struct ahead_chunk *chun
     pthread_mutex_lock(&chunk->lock);
     start_if_claimed(ahead, chunk);
     if (chunk->stage == RUNNING) {
-        ring_await(chunk->ring);
+        await_read(chunk);
         bool is_whole = chunk->read.result == (int)chunk->read.bytes;
         /* A file that was cut short may have holes by now. */
         is_whole = is_whole && store_size(ahead->inner) >= (int64_t)ahead->size_bytes;
@@ -246,6 +258,7 @@ size_t read_ahead_lend(struct read_ahead *ahead, size_t bytes, uint64_t offset, 
     for (bool goes_on = true; goes_on && at < end;) {
         struct chunk_plan plan = { .count = 0 };
         pthread_mutex_lock(&ahead->lock);
+        forget_old(ahead);
         uint64_t ahead_bytes = at == offset ? follow_stream(ahead, offset, end) : 0;
         plan_lending(ahead, &plan, at, end, bytes > SMALL_BYTES);
         plan_ahead(ahead, &plan, ahead_bytes);
@@ -257,10 +270,23 @@ size_t read_ahead_lend(struct read_ahead *ahead, size_t bytes, uint64_t offset, 
     return (size_t)(at - offset);
 }
 
+void read_ahead_settle(struct read_ahead *ahead)
+{
+    pthread_t self = pthread_self();
+    for (struct ahead_chunk *chunk = ahead->chunks; chunk < ahead->chunks + CHUNK_COUNT; chunk++) {
+        if (!pthread_equal(chunk->starter, self))
+            continue;
+        pthread_mutex_lock(&chunk->lock);
+        await_read(chunk);
+        pthread_mutex_unlock(&chunk->lock);
+    }
+}
+
 void read_ahead_forget(struct read_ahead *ahead, uint64_t bytes, uint64_t offset)
 {
     pthread_mutex_lock(&ahead->lock);
-    forget(ahead, offset, offset + bytes);
+    for (struct ahead_chunk *chunk = ahead->chunks; chunk < ahead->chunks + CHUNK_COUNT; chunk++)
+        chunk->is_current &= chunk->end <= offset || offset + bytes <= chunk->start;
     pthread_mutex_unlock(&ahead->lock);
 }
 

@@ -108,6 +108,12 @@ void ring_start(struct ring *ring)
     submit(ring, 0);
 }
 
+/* A transfer is cancelled, for one, when Linux may not start a thread for it. */
+static bool is_rings_fault(int result)
+{
+    return result == -ECANCELED || result == -EINTR || result == -ENOMEM || result == -EOPNOTSUPP;
+}
+
 void ring_await(struct ring *ring)
 {
     submit(ring, ring->running + ring->queued);
@@ -115,7 +121,8 @@ void ring_await(struct ring *ring)
         struct io_uring_cqe *completion;
         if (io_uring_wait_cqe_nr(&ring->uring, &completion, ring->running) < 0)
             continue;
-        *(int *)io_uring_cqe_get_data(completion) = completion->res;
+        int *result = io_uring_cqe_get_data(completion);
+        *result = is_rings_fault(completion->res) ? -EAGAIN : completion->res;
         io_uring_cqe_seen(&ring->uring, completion);
         ring->running--;
     }

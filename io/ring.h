@@ -15,8 +15,8 @@ struct ring_transfer {
     void *buffer;
     size_t bytes;
     uint64_t offset;
-    /* After ring_await: as from pread or pwrite, with a negative errno. -EAGAIN if the ring would
-     * not take it, which is no fault of the disk's. */
+    /* After ring_await: as from pread or pwrite, with a negative errno. -EAGAIN if the ring could
+     * not do it, which is no fault of the disk's. */
     int result;
 };
 

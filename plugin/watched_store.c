@@ -22,11 +22,17 @@ static int end(struct store *store, int result, const char *action, size_t writt
 {
     struct store_traffic *traffic = &((struct watched *)store)->carryover->traffic;
     traffic->ended_calls++;
-    if (written_bytes > 0 && result != STORE_DECLINED)
+    if (written_bytes > 0)
         traffic->written_kib += round_up(written_bytes, KIB) / KIB;
     if (result < 0)
         nbdkit_error("cannot %s the disk: %s", action, strerror(-result));
     return result;
+}
+
+/* A call that did nothing is no sign that the disk answers. */
+static void take_back(struct store *store)
+{
+    ((struct watched *)store)->carryover->traffic.begun_calls--;
 }
 
 static int watched_read(struct store *store, void *buffer, size_t bytes, uint64_t offset)
@@ -60,14 +66,21 @@ static size_t watched_lend(struct store *store, size_t bytes, uint64_t offset, s
                            void *context)
 {
     size_t lent_bytes = store_lend(begin(store), bytes, offset, use, context);
-    end(store, 0, "read", 0);
+    if (lent_bytes > 0)
+        end(store, 0, "read", 0);
+    else
+        take_back(store);
     return lent_bytes;
 }
 
 static int watched_write_made(struct store *store, size_t bytes, uint64_t offset, store_maker *make,
                               void *context)
 {
-    return end(store, store_write_made(begin(store), bytes, offset, make, context), "write", bytes);
+    int result = store_write_made(begin(store), bytes, offset, make, context);
+    if (result != STORE_DECLINED)
+        return end(store, result, "write", bytes);
+    take_back(store);
+    return result;
 }
 
 static int watched_write_many(struct store *store, const struct store_part *parts, size_t count)

@@ -35,9 +35,9 @@ nbdkit -f -U ~/disk.sock uring /dev/sdb direct=true
 
 *engine=auto*|*io_uring*|*pread*
 	As *--engine* in *nbdcrypt*(1), except that writes are neither started early nor
-	ordered: a plugin gets their data whole. What was read ahead is dropped after a
-	second without reads; until then, a change that another program makes to it
-	is not seen.
+	ordered: a plugin gets their data whole. What was read ahead, or in a request
+	of over 128 KiB, is kept for up to a second; until then, a change that another
+	program makes to it is not seen.
 
 *direct=true*
 	Bypass the page cache. Requests may still have any alignment. Where direct

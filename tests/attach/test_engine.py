@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from attach.driving import eventually, has_ended, status, stopped
@@ -44,8 +45,9 @@ def test_a_disk_is_served_directly_through_rings_unless_told_otherwise(blank):
     assert in_use(blank, "--no-direct", "--direct") == ("io_uring", True)
 
 
-def test_a_dead_servers_writes_keep_the_next_one_out(place, blank, name):
-    """The disk is another volume, which stalls while its own server is stopped."""
+@pytest.fixture
+def inner(place, blank, name):
+    """A volume on the device of another, which stalls while its own server is stopped."""
     if not os.access("/dev/loop-control", os.W_OK):
         pytest.skip("needs root and the loop driver")
     need_direct_rings(blank)
@@ -54,17 +56,44 @@ def test_a_dead_servers_writes_keep_the_next_one_out(place, blank, name):
     outer.write(inner.path.read_bytes())
     device = nbdcrypt("open", *outer.arguments, name, "--route", "loop").out.strip()
     inner.path = os.path.realpath(device)
-    writes = f"/sys/block/{os.path.basename(inner.path)}/inflight"
+    return inner
+
+
+def is_writing(device):
+    return run("cat", f"/sys/block/{os.path.basename(device)}/inflight").out.split()[1] != "0"
+
+
+def test_a_dead_servers_writes_keep_the_next_one_out(inner, name):
     with (
         inner.serve(status=None) as server,
         connect(server.uri) as client,
         stopped(status(name)["server_pid"]),
     ):
         client.aio_pwrite(bytes(MIB), 0)
-        while run("cat", writes).out.split()[1] == "0":
+        while not is_writing(inner.path):
             client.poll(20)
         os.kill(victim := child_of(server.pid), signal.SIGKILL)
         eventually(lambda: has_ended(victim) and server.poll() is not None)
         refused = nbdcrypt("serve", *inner.arguments, "--run=true", status=5, timeout=30)
         assert "still taking the writes" in refused.err
     nbdcrypt("serve", *inner.arguments, "--run=true")
+
+
+def test_a_restart_waits_for_the_dead_servers_writes(inner, name, place):
+    """Even with its flush, which has a thread of its own, and would not cover them."""
+    upper = f"{name}-upper"
+    nbdcrypt("open", *inner.arguments, upper, "--route", "loop")
+    before = status(upper)
+    tasks = f"/proc/{before['pid']}/task"
+    threads = os.listdir(tasks)
+    with connect(f"nbd+unix:///?socket={place}/run/{upper}/nbd") as client:
+        with stopped(status(name)["server_pid"]):
+            client.aio_pwrite(bytes(MIB), 0)
+            while not is_writing(inner.path):
+                client.poll(20)
+            os.kill(before["server_pid"], signal.SIGKILL)
+            eventually(lambda: has_ended(before["server_pid"]))
+            time.sleep(1)
+            assert set(os.listdir(tasks)) <= set(threads) and status(upper)["restarts"] == 0
+        eventually(lambda: status(upper)["restarts"] == 1)
+    nbdcrypt("close", upper)

@@ -1,5 +1,6 @@
-/* overlap FILE [waits|overtakes OFFSET BYTES]: write the first MiB, alone or with a second write,
- * and watch from inside its maker what has reached the file. Exits 0 if it is as promised. */
+/* overlap FILE [threadless | waits|overtakes OFFSET BYTES]: write the first MiB, alone or with a
+ * second write, and watch from inside its maker what has reached the file. Exits 0 if it is as
+ * promised. */
 #include "base/clock.h"
 #include "base/size.h"
 #include "io/file_store.h"
@@ -9,6 +10,7 @@
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #define PATIENCE_MS 30000
 #define GRACE_MS 200
@@ -32,13 +34,18 @@ static bool arrives(uint64_t offset, double within_ms)
     return true;
 }
 
-static int make_lone(void *context, void *buffer, size_t bytes, uint64_t offset)
+static int make_ones(void *context, void *buffer, size_t bytes, uint64_t offset)
 {
-    (void)context;
-    if (offset > 0 && offset + bytes == MIB)
-        as_promised = arrives(0, PATIENCE_MS);
+    (void)context, (void)offset;
     memset(buffer, 1, bytes);
     return 0;
+}
+
+static int make_lone(void *context, void *buffer, size_t bytes, uint64_t offset)
+{
+    if (offset > 0 && offset + bytes == MIB)
+        as_promised = arrives(0, PATIENCE_MS);
+    return make_ones(context, buffer, bytes, offset);
 }
 
 static int make_second(void *context, void *buffer, size_t bytes, uint64_t offset)
@@ -65,16 +72,19 @@ static int make_first(void *context, void *buffer, size_t bytes, uint64_t offset
         as_promised =
             second_waits ? !arrives(second_offset, GRACE_MS) : arrives(second_offset, PATIENCE_MS);
     }
-    memset(buffer, 1, bytes);
-    return 0;
+    return make_ones(context, buffer, bytes, offset);
 }
 
 int main(int argc, char **argv)
 {
     struct file_store_settings settings = { .direct = true };
-    if ((argc != 2 && argc != 5) || (witness = open(argv[1], O_RDWR | O_DIRECT)) < 0 ||
+    if (argc < 2 || (witness = open(argv[1], O_RDWR | O_DIRECT)) < 0 ||
         file_store_new(&store, witness, &settings, &(struct error){ 0 }) < 0)
         return 2;
+    if (argc == 3) { /* _exit, because the leak checker needs a thread */
+        setrlimit(RLIMIT_NPROC, &(struct rlimit){ 1, 1 });
+        _exit(store_write_made(store, MIB, 0, make_ones, NULL) != 0);
+    }
     sem_init(&made, 0, 0);
     bool is_lone = argc == 2;
     if (!is_lone) {

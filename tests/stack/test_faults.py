@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import nbd
 import pytest
@@ -137,13 +138,26 @@ def test_a_file_that_shrinks_gives_errors_and_never_noise(volume, way):
         os.truncate(volume.path, HEADER_BYTES + MIB)
         assert attempt(client.pwrite, bytes(4096), 8 * MIB - 4096) == errno.EIO
         assert attempt(client.pread, 8192, MIB - 4096) == errno.EIO
-        attempt(client.pwrite, bytes(MIB), 6 * MIB)  # which leaves a hole before it
+        os.truncate(volume.path, HEADER_BYTES + 7 * MIB)  # as a write that slipped through would
         for size in (1, 4096, MIB):
             assert attempt(client.pread, size, 3 * MIB) == errno.EIO
         assert attempt(client.pread, 8192, MIB - 4096) == errno.EIO
         assert attempt(client.flush) == errno.EIO
         assert client.pread(4, 0) == b"kept"
     assert "may not have reached" in server.err
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("size", [4096, MIB])
+def test_no_write_lengthens_a_file_that_has_shrunk(volume, way, size):
+    """The next server would read the hole as noise."""
+    with volume.serve(*WAYS[way], status=4) as server, connect(server.uri) as client:
+        client.pwrite(bytes(size), 0)
+        os.truncate(volume.path, HEADER_BYTES + MIB)
+        time.sleep(0.02)  # two ticks of the slowest clock
+        for _ in range(3):
+            assert attempt(client.pwrite, bytes(size), 6 * MIB) == errno.EIO
+    assert volume.path.stat().st_size == HEADER_BYTES + MIB
 
 
 @KINDS
