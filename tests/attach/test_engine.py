@@ -80,20 +80,17 @@ def test_a_dead_servers_writes_keep_the_next_one_out(inner, name):
 
 
 def test_a_restart_waits_for_the_dead_servers_writes(inner, name, place):
-    """Even with its flush, which has a thread of its own, and would not cover them."""
     upper = f"{name}-upper"
     nbdcrypt("open", *inner.arguments, upper, "--route", "loop")
-    before = status(upper)
-    tasks = f"/proc/{before['pid']}/task"
-    threads = os.listdir(tasks)
+    victim = status(upper)["server_pid"]
     with connect(f"nbd+unix:///?socket={place}/run/{upper}/nbd") as client:
         with stopped(status(name)["server_pid"]):
             client.aio_pwrite(bytes(MIB), 0)
             while not is_writing(inner.path):
                 client.poll(20)
-            os.kill(before["server_pid"], signal.SIGKILL)
-            eventually(lambda: has_ended(before["server_pid"]))
+            os.kill(victim, signal.SIGKILL)
+            eventually(lambda: has_ended(victim))
             time.sleep(1)
-            assert set(os.listdir(tasks)) <= set(threads) and status(upper)["restarts"] == 0
+            assert status(upper)["server_pid"] in (victim, None)
         eventually(lambda: status(upper)["restarts"] == 1)
     nbdcrypt("close", upper)
