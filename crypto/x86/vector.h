@@ -225,12 +225,29 @@ INLINE __m128i vec_xor_lanes(vec v)
     return sum;
 }
 
-/* Clear what a NOINLINE function that has just returned left on the stack, to a depth of so many
- * vectors: the compiler spills those that hold keys. */
-NOINLINE __attribute__((unused, no_sanitize("address"))) void wipe_stack(size_t vectors)
+#ifdef __AVX__
+#define STORE_VECTOR "vmovups "
+#else
+#define STORE_VECTOR "movups "
+#endif
+
+/* Clear what a NOINLINE function that has just returned left on the stack, to a depth of an even
+ * number of vectors: the compiler spills those that hold keys. An aligned array in C would leave
+ * its padding as it was. Having made a call, the caller keeps nothing in the red zone. */
+static inline __attribute__((always_inline)) void wipe_stack(size_t vectors)
 {
-    volatile vec *frame = __builtin_alloca_with_align(vectors * VECTOR_BYTES, 8 * VECTOR_BYTES);
-    UNROLLED
-    for (size_t i = 0; i < vectors; i++)
-        frame[i] = vec_zero();
+    uintptr_t top, at;
+    // clang-format off
+    __asm__ volatile("mov %%rsp, %[top]; and %[mask], %%rsp; mov %%rsp, %[at]; sub %[bytes], %%rsp;"
+                     STORE_VECTOR "%[zero], -%c[size](%[top]);"
+                     "1:"
+                     STORE_VECTOR "%[zero], -%c[size](%[at]);"
+                     STORE_VECTOR "%[zero], -2 * %c[size](%[at]);"
+                     "sub $2 * %c[size], %[at]; cmp %%rsp, %[at]; ja 1b;"
+                     "mov %[top], %%rsp"
+                     : [top] "=&r"(top), [at] "=&r"(at)
+                     : [zero] "x"(vec_zero()), [bytes] "r"(vectors * VECTOR_BYTES),
+                       [size] "i"(VECTOR_BYTES), [mask] "i"(-VECTOR_BYTES)
+                     : "cc", "memory");
+    // clang-format on
 }
