@@ -6,6 +6,9 @@
 
 #include <string.h>
 
+/* For functions whose frames must lie where wipe_stack reaches. */
+#define NOINLINE static __attribute__((noinline))
+
 #define NH_HASH_BYTES 32
 
 /* Poly1305 takes the NH hashes of this much message at a time. */
@@ -48,6 +51,29 @@ static void prepare_nh(struct nhpoly1305_key *key)
 }
 #endif
 
+/* Clear the 512 bytes below the caller's frame, where the compiler has spilt Poly1305's sums and
+ * powers of r. An array in C would leave its frame's padding as it was. */
+VECTOR_INLINE void wipe_stack(void)
+{
+#ifdef __aarch64__
+    __asm__ volatile("sub sp, sp, #512\n"
+                     ".irp i, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
+                     "stp %q0, %q0, [sp, #32 * \\i]\n"
+                     ".endr\n"
+                     "add sp, sp, #512"
+                     :
+                     : "w"(vdupq_n_u32(0))
+                     : "memory");
+#else
+    __asm__ volatile("vmov.i32 q0, #0; vmov.i32 q1, #0; vmov.i32 q2, #0; vmov.i32 q3, #0\n"
+                     ".rept 8\n"
+                     "vpush {q0-q3}\n"
+                     ".endr\n"
+                     "add sp, sp, #512" ::
+                         : "q0", "q1", "q2", "q3", "memory");
+#endif
+}
+
 /* Messages index and index + 1, or the last one alone, for reading. */
 static struct spans pair_at(const struct spans *messages, size_t index)
 {
@@ -57,8 +83,8 @@ static struct spans pair_at(const struct spans *messages, size_t index)
                            .count = min_size(messages->count - index, 2) };
 }
 
-static void poly1305(const struct poly1305_key *key, const uint8_t (*prefixes)[48],
-                     const struct spans *messages, uint8_t (*digests)[16])
+NOINLINE void poly1305_messages(const struct poly1305_key *key, const uint8_t (*prefixes)[48],
+                                const struct spans *messages, uint8_t (*digests)[16])
 {
     const size_t tail_bytes = messages->bytes % 16, whole_bytes = messages->bytes - tail_bytes;
     struct poly1305_pair state = { 0 };
@@ -78,8 +104,15 @@ static void poly1305(const struct poly1305_key *key, const uint8_t (*prefixes)[4
     }
 }
 
-static void nhpoly1305_pair(const struct nhpoly1305_key *key, const struct spans *pair,
-                            struct nh_hashes *hashes, uint8_t (*digests)[16])
+static void poly1305(const struct poly1305_key *key, const uint8_t (*prefixes)[48],
+                     const struct spans *messages, uint8_t (*digests)[16])
+{
+    poly1305_messages(key, prefixes, messages, digests);
+    wipe_stack();
+}
+
+NOINLINE void nhpoly1305_pair(const struct nhpoly1305_key *key, const struct spans *pair,
+                              struct nh_hashes *hashes, uint8_t (*digests)[16])
 {
     struct poly1305_pair state = { 0 };
 
@@ -107,6 +140,7 @@ static void nhpoly1305(const struct nhpoly1305_key *key, const struct spans *mes
         const struct spans pair = pair_at(messages, i);
         nhpoly1305_pair(key, &pair, &hashes, digests + i);
     }
+    wipe_stack();
     explicit_bzero(&hashes, sizeof hashes);
 }
 
@@ -128,6 +162,7 @@ static void xchacha_xor_nhpoly1305(const struct xchacha_key *key, const uint8_t 
         if (hash_key)
             nhpoly1305_pair(hash_key, &pair, &hashes, digests + i);
     }
+    wipe_stack();
     explicit_bzero(streams, messages->count * sizeof *streams);
     explicit_bzero(&hashes, sizeof hashes);
 }
