@@ -30,6 +30,15 @@ static bool is_aligned(const void *data)
     return (uintptr_t)data % sizeof(uint32_t) == 0;
 }
 
+/* Clear the 64 bytes below the caller's frame. Some of libc's memcpys save registers there, which
+ * may hold a word of the text. */
+static inline __attribute__((always_inline)) void wipe_below_frame(void)
+{
+#ifdef __arm__ /* the linter reads this file as the host's */
+    __asm__ volatile(".rept 16; push {%0}; .endr; add sp, sp, #64" : : "r"(0) : "memory");
+#endif
+}
+
 /* Column k of the product takes limb i of the sum times word k - i of r. Below word 0 they wrap
  * around: 2^128 is 5/4, and clamping makes those words multiples of 4. Limb 4 times word 0 is
  * column 4 by itself, since word 0 is no such multiple. */
@@ -62,6 +71,7 @@ static void poly1305(const struct poly1305_key *key, const uint8_t (*prefixes)[4
             memcpy(last, messages->in + at + whole_bytes, tail_bytes);
             last[tail_bytes] = 1;
             poly1305_blocks_armv6(key->tables, sum, last, 1, 0);
+            explicit_bzero(last, sizeof last);
         }
         poly1305_finish_armv6(sum, digests[i]);
     }
@@ -136,6 +146,7 @@ static void xor_message(const struct xchacha_key *key, const uint8_t nonce[16], 
         memcpy(out + at, bounce, piece_bytes);
         most_blocks = most_blocks ? most_blocks : block_count;
     }
+    wipe_below_frame();
     explicit_bzero(bounce, most_blocks * BLOCK_BYTES);
     explicit_bzero(state, sizeof state);
 }
