@@ -12,7 +12,7 @@ from support import BUILD, ROOT, run
 
 ENCRYPT, DECRYPT = 0, 1
 
-# What docs/performance-*.md say that each SIMD kernel needs, in /proc/cpuinfo's words.
+# What docs/ciphers.md says that each SIMD kernel needs, in /proc/cpuinfo's words.
 NEEDS = {
     "avx512": "ssse3 avx2 bmi2 aes pclmulqdq avx512f avx512vl avx512bw avx512ifma vaes vpclmulqdq",
     "avx2-vaes": "ssse3 avx2 bmi2 aes pclmulqdq vaes vpclmulqdq",
@@ -24,6 +24,13 @@ NEEDS = {
     "neon": "neon",
     "armv6": "half",  # which Linux lists for every 32-bit ARM, and for nothing else
     "portable": "",
+}
+
+COMPILERS = {
+    "": "cc",
+    "aarch64": "aarch64-linux-gnu-gcc",
+    "armv7": "arm-linux-gnueabihf-gcc",
+    "armv6": "arm-linux-gnueabi-gcc",
 }
 
 
@@ -67,9 +74,24 @@ class Machine:
     offered: tuple = ()  # the SIMD kernels that it must offer, fastest first
     tested: tuple = ()  # those that no earlier machine runs from the same build
 
+    @property
+    def tree(self):
+        return cross_build(self.architecture) if self.emulator else BUILD
+
     def program(self, name):
-        tree = cross_build(self.architecture) if self.emulator else BUILD
-        return tree / "tests" / "crypto" / f"crypto-{name}"
+        return self.tree / "tests" / "crypto" / f"crypto-{name}"
+
+    def link(self, source, folder):
+        """A static program, from one file under tests/ and the ciphers."""
+        program = folder / Path(source).stem
+        library = self.tree / "crypto/libnbdcrypt-crypto.a"
+        flags = ("-O1", "-static", "-Wall", "-Werror", "-D_GNU_SOURCE", f"-I{ROOT}")
+        run(COMPILERS[self.architecture], *flags, ROOT / "tests" / source, library, "-o", program)
+        return program
+
+    def rows(self, program, *arguments):
+        """The words on each line that the program prints."""
+        return [line.split() for line in run(*self.emulator, program, *arguments).out.splitlines()]
 
 
 def arm(name, architecture, cpu, offered, tested):

@@ -2,11 +2,10 @@
 
 import platform
 import re
-from pathlib import Path
 
 import pytest
 from crypto.machines import NATIVE
-from support import BUILD, ROOT, run
+from support import BUILD, run
 from x86.bochs import UP_TO_AVX, run_bare
 
 pytestmark = [
@@ -15,17 +14,9 @@ pytestmark = [
 ]
 
 
-def build(folder, name):
-    source = Path(__file__).with_name(f"{name}.c")
-    library = BUILD / "crypto/libnbdcrypt-crypto.a"
-    flags = ("-O1", "-static", "-Wall", "-Werror", "-D_GNU_SOURCE", f"-I{ROOT}")
-    run("cc", *flags, source, library, "-o", folder / name)
-    return folder / name
-
-
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("x86"), "compare_simd")
+    return NATIVE.link("x86/compare_simd.c", tmp_path_factory.mktemp("x86"))
 
 
 def simd_kernels_that_passed(output):
@@ -36,7 +27,8 @@ def simd_kernels_that_passed(output):
 @pytest.mark.parametrize("simd", ["avx512", "avx2-vaes", "avx2", "avx2-noaes", "aesni", "ssse3"])
 def test_this_cpu(program, full, simd):
     if simd not in NATIVE.offered:
-        pytest.skip(f"this CPU cannot run {simd}, so only an emulator checks it")
+        when = "only with --full" if simd in ("avx512", "avx2-vaes") else "instead"
+        pytest.skip(f"this CPU cannot run {simd}; an emulator checks it {when}")
     output = run(program, 200 if full else 5, simd, timeout=600).out
     assert simd_kernels_that_passed(output) == [simd]
 
@@ -82,7 +74,7 @@ def test_only_the_avx512_builds_hold_its_instructions():
 
 def test_no_key_stays_on_the_stack(tmp_path):
     """Without AES instructions, the modes of AES run portable code, which does not wipe."""
-    rows = [line.split() for line in run(build(tmp_path, "stack_residue")).out.splitlines()]
+    rows = NATIVE.rows(NATIVE.link("crypto/stack_residue.c", tmp_path))
     covered = [
         (simd, cipher, int(words))
         for simd, cipher, words in rows
@@ -90,3 +82,10 @@ def test_no_key_stays_on_the_stack(tmp_path):
     ]
     assert covered
     assert [row for row in covered if row[2] > 1] == []  # one word can match by chance
+
+
+def test_nothing_that_depends_on_a_secret_stays_on_the_stack(tmp_path):
+    program = NATIVE.link("crypto/stack_difference.c", tmp_path)
+    rows = [(simd, *row) for simd in NATIVE.offered[:-1] for row in NATIVE.rows(program, simd)]
+    assert rows
+    assert [row for row in rows if row[2] != "0"] == []
