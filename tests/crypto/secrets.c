@@ -4,7 +4,11 @@
  *     crypto-secrets run KERNEL     under valgrind, which is told that they are undefined, or under
  *                                   an emulator that logs the instructions
  *     crypto-secrets step KERNEL    for each SECRET_BYTES of the input, single-steps a copy of
- * itself and prints the number of instructions and a checksum of their addresses (x86-64)
+ *                                   itself and prints the number of instructions and a checksum of
+ *                                   their addresses (x86-64)
+ *
+ * With a CIPHER after KERNEL, only one 4096-byte sector of that cipher is stepped, both ways, and
+ * not the setting of its key, which takes longer.
  *
  * The SIMD kernel "leaky" is a planted fault, to show that the tool would notice. */
 #include "crypto/aead.h"
@@ -92,9 +96,34 @@ static void exercise_aead(const struct aead *aead, const struct simd_kernel *sim
     }
 }
 
-static void exercise(const char *simd_name)
+static void exercise_sector(const char *name, const struct simd_kernel *simd, void (*watch)(void))
+{
+    const struct cipher *cipher = cipher_find(name);
+    const struct aead *aead = aead_find(name);
+    uint8_t *text = secrets.text;
+    if (cipher && cipher_set_key(cipher, simd, state, secrets.key, sizeof secrets.key) == 0) {
+        const struct sector_run run = { 0, 1, UINT64_MAX, 4096, 1 };
+        watch();
+        cipher_encrypt_sectors(state, text, text, &run);
+        cipher_decrypt_sectors(state, text, text, &run);
+    } else if (aead && aead_set_key(aead, simd, state, secrets.key, aead->key_bytes) == 0) {
+        const struct aead_run run = { 0, 4096, 1 };
+        struct aead_entry entry = { 0 };
+        bool intact;
+        memcpy(entry.nonce, secrets.entries[0].nonce, aead->nonce_bytes);
+        watch();
+        aead_seal_sectors(state, text, text, &entry, &run);
+        aead_open_sectors(state, text, text, &entry, &run, &intact);
+    } else {
+        errx(1, "cannot start a cipher called %s", name);
+    }
+}
+
+/* Calls watch once, before the part that is to be traced. */
+static void exercise(const char *simd_name, const char *cipher_name, void (*watch)(void))
 {
     if (strcmp(simd_name, "leaky") == 0) {
+        watch();
         for (volatile unsigned i = 0; i < secrets.key[0]; i++)
             continue;
         return;
@@ -103,6 +132,11 @@ static void exercise(const char *simd_name)
     if (!simd)
         errx(1, "this CPU has no SIMD kernel called %s", simd_name);
 
+    if (cipher_name) {
+        exercise_sector(cipher_name, simd, watch);
+        return;
+    }
+    watch();
     /* Ciphers with the same ops differ only in XChaCha's number of rounds. */
     for (size_t i = 0; cipher_at(i); i++)
         if (i == 0 || cipher_at(i)->ops != cipher_at(i - 1)->ops)
@@ -112,16 +146,26 @@ static void exercise(const char *simd_name)
     exercise_aead(&aead_otr_serial, simd);
 }
 
-static void single_step(const char *simd_name)
+static void stay_untraced(void)
+{
+}
+
+#ifdef __x86_64__
+static void stop_for_tracer(void)
+{
+    if (ptrace(PTRACE_TRACEME, 0, NULL, NULL) < 0 || raise(SIGSTOP))
+        err(1, "cannot be traced");
+}
+#endif
+
+static void single_step(const char *simd_name, const char *cipher_name)
 {
 #ifdef __x86_64__
     pid_t child = fork();
     if (child < 0)
         err(1, "cannot fork");
     if (child == 0) {
-        if (ptrace(PTRACE_TRACEME, 0, NULL, NULL) < 0 || raise(SIGSTOP))
-            err(1, "cannot be traced");
-        exercise(simd_name);
+        exercise(simd_name, cipher_name, stop_for_tracer);
         _exit(0);
     }
 
@@ -140,6 +184,7 @@ static void single_step(const char *simd_name)
         errx(1, "the traced process failed");
     printf("%" PRIu64 " %" PRIx64 "\n", count, checksum);
 #else
+    (void)cipher_name;
     errx(1, "cannot single-step %s on this architecture", simd_name);
 #endif
 }
@@ -154,19 +199,19 @@ static bool read_secrets(off_t index)
 
 int main(int argc, char **argv)
 {
-    if (argc != 3)
-        errx(1, "usage: crypto-secrets run|step KERNEL < FILE");
+    if (argc != 3 && argc != 4)
+        errx(1, "usage: crypto-secrets run|step KERNEL [CIPHER] < FILE");
     if (!read_secrets(0))
         errx(1, "standard input must be a file of %d bytes or more", SECRET_BYTES);
 
     if (strcmp(argv[1], "step") != 0) {
-        exercise(argv[2]);
+        exercise(argv[2], argv[3], stay_untraced);
         return 0;
     }
     /* Copies of one process have the same addresses, on which libc's string functions branch. The
      * plain run binds those functions, so that no copy has to. */
-    exercise(argv[2]);
+    exercise(argv[2], argv[3], stay_untraced);
     for (off_t index = 0; read_secrets(index); index++)
-        single_step(argv[2]);
+        single_step(argv[2], argv[3]);
     return 0;
 }

@@ -47,20 +47,31 @@ def test_valgrind_sees_no_use_of_a_secret(secrets):
         watch((*command, simd), secrets[0])
 
 
-def stepped_traces(simd, files):
+def stepped_traces(simd, files, *cipher):
     joined = files[0].with_name("joined")
     joined.write_bytes(b"".join(file.read_bytes() for file in files))
-    traces = watch((NATIVE.program("secrets"), "step", simd), joined).out.splitlines()
+    traces = watch((NATIVE.program("secrets"), "step", simd, *cipher), joined).out.splitlines()
     assert len(traces) == len(files)
     return set(traces)
 
 
+def simd_kernels_to_step(native):
+    """The fastest, and any other that valgrind cannot run."""
+    return {native.offered[0], *set(native.offered) - set(simd_kernels_under_valgrind())}
+
+
+@only_x86
+def test_single_stepping_a_sector_gives_one_trace(native, secrets):
+    assert len(stepped_traces("leaky", secrets[:2])) == 2
+    for simd in simd_kernels_to_step(native):
+        for cipher in "adiantum", "vcv", "riv", "otr":
+            assert len(stepped_traces(simd, secrets[:2], cipher)) == 1, (simd, cipher)
+
+
 @only_x86
 @pytest.mark.full
-def test_single_stepping_gives_one_trace(native, secrets):
-    """For the fastest SIMD kernel, and any other that valgrind cannot run."""
-    assert len(stepped_traces("leaky", secrets[:2])) == 2
-    for simd in {native.offered[0], *set(native.offered) - set(simd_kernels_under_valgrind())}:
+def test_single_stepping_everything_gives_one_trace(native, secrets):
+    for simd in simd_kernels_to_step(native):
         assert len(stepped_traces(simd, secrets[:3])) == 1, simd
 
 
