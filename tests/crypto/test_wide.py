@@ -3,7 +3,7 @@
 import errno
 
 import pytest
-from crypto.machines import DECRYPT, ENCRYPT, placement
+from crypto.machines import DECRYPT, ENCRYPT, FULL_ARM_MACHINES, Driver, placement
 from crypto.model.catalog import AEADS, CIPHERS, encrypt_sectors, known_answer
 from crypto.model.common import chunks, le, to_le, xor
 
@@ -40,6 +40,16 @@ def test_self_tests_pass_and_hold_the_models_answers(driver):
         driver.expect(to_le(known_answer(name), 8), "self_test", name)
 
 
+@pytest.mark.arm
+@pytest.mark.parametrize("machine", FULL_ARM_MACHINES, ids=lambda machine: machine.name)
+def test_self_tests_pass_from_the_other_32_bit_build(machine):
+    """Only --full runs the other tests on these machines."""
+    with Driver(machine) as driver:
+        assert driver.offered == machine.offered
+        for name in *CIPHERS, *AEADS:
+            driver.expect(None, "self_test", name)
+
+
 def test_messages(driver, random, full):
     for name, make in CIPHERS.items():
         key = random_key(random, name)
@@ -56,6 +66,20 @@ def test_messages(driver, random, full):
             ciphertext, call = model.encrypt(tweak, plaintext), ("crypt", name, key)
             driver.expect(ciphertext, *call, ENCRYPT, tweak, plaintext, **placement(random))
             driver.expect(plaintext, *call, DECRYPT, tweak, ciphertext, **placement(random))
+
+
+@pytest.mark.parametrize("name", ["adiantum8", "adiantum", "adiantum20"])
+def test_lengths_at_which_stream_and_hash_are_fused(native, random, name):
+    """x86 fuses them where the bulk is a multiple of 512 or 1024 bytes, or 16 bytes short of one.
+    The hash runs between the rounds, so their number matters."""
+    key, tweak = random.randbytes(32), random.randbytes(32)
+    model, call = CIPHERS[name](key), ("crypt", name, key)
+    for multiple in range(512, 5121, 512):
+        for bulk in multiple - 32, multiple - 16, multiple, multiple + 16:
+            plaintext = random.randbytes(bulk + 16)
+            ciphertext = model.encrypt(tweak, plaintext)
+            native.expect(ciphertext, *call, ENCRYPT, tweak, plaintext, **placement(random))
+            native.expect(plaintext, *call, DECRYPT, tweak, ciphertext, **placement(random))
 
 
 def test_sectors(driver, random, full):
