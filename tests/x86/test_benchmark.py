@@ -52,6 +52,14 @@ def test_one_simd_kernel_as_text():
     assert re.search(r"^vcv, 32 × 4096 .*\(.+\).*\(.+\) +1.60 (met|MISSED)$", output, re.M)
 
 
+def test_a_forced_simd_kernel_is_measured_against_a_masked_peer():
+    if "ssse3" not in NATIVE.offered[1:]:
+        pytest.skip("this CPU has nothing to mask beyond SSSE3")
+    report = json.loads(run(CIPHERS, "--json", "--kernel", "ssse3", "--rounds", 2).out)
+    assert [column["title"] for column in report["speeds"]] == ["With features masked"]
+    assert [table["openssl_ia32cap"] for table in report["tables"]] == ["~0x1200000200000000:0"]
+
+
 def test_an_unknown_simd_kernel_is_answered_with_the_known_ones():
     assert "portable" in run(CIPHERS, "--kernel", "mmx", status=2).err
 
