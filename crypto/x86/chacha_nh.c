@@ -1,7 +1,7 @@
 /* XChaCha, with NH of each chunk of its result between the rounds of the next.
  *
- * ChaCha's four chains of dependent steps leave over a third of Zen 4's vector slots empty. NH has
- * no such chains, and fills some of them: together the two take 7% less time than in turn. */
+ * ChaCha's four chains of dependent steps leave some of a wide core's vector slots empty. NH has no
+ * such chains, and fills them in part: with AVX2 on Zen 5, Adiantum takes about 7% less time. */
 #include "crypto/x86/chacha_stream.h"
 #include "crypto/x86/nh_core.h"
 

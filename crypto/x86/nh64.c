@@ -143,8 +143,8 @@ void EXPORTED(nh64)(const uint64_t *key, size_t passes, const uint8_t *data, siz
     }
 }
 
-/* AVX-512 runs VHASH at half its width. At the whole, gathering the lanes costs more, up to seven
- * blocks are left to the integer unit, and Zen 4 takes a fifth longer. */
+/* AVX-512 runs VHASH at half its width. At the whole, gathering the lanes costs more, and up to
+ * seven blocks are left to the integer unit. */
 #if VECTOR_BYTES < 64
 
 /* Lane l of the result is the unit at data + l * stride_bytes. */
