@@ -236,5 +236,5 @@ void EXPORTED(poly1305)(const struct poly1305_key *key, const uint8_t (*prefixes
                         const struct spans *messages, uint8_t (*digests)[16])
 {
     hash_messages(key, prefixes, messages, digests);
-    wipe_stack(messages->bytes ? 64 : 128 / VECTOR_BYTES);
+    wipe_stack(messages->bytes ? 64 : 256 / VECTOR_BYTES);
 }
