@@ -1,11 +1,13 @@
-/* stack_difference KERNEL
+/* stack_difference KERNEL [vhash]
  *
- * Run each HBSH operation twice, with other keys and data, and count the words on the stack that
- * differ afterwards. Unlike a search for the key, this also finds what was derived from it. Each
- * line has an operation, the most words that it left, and how many bytes deep the deepest lay. */
+ * Run each HBSH operation, or else VHASH, twice, with other keys and data, and count the words on
+ * the stack that differ afterwards. Unlike a search for the key, this also finds what was derived
+ * from it. Each line has an operation, the most words that it left, and how many bytes deep the
+ * deepest lay. */
 #include "crypto/adiantum/hbsh.h"
 #include "crypto/adiantum/poly1305.h"
 #include "crypto/bytes.h"
+#include "crypto/mode_ops.h"
 
 #include <err.h>
 #include <stdio.h>
@@ -23,6 +25,9 @@ static const size_t message_sizes[] = { 0, 496, MAX_MESSAGE_BYTES, 2096, 173 };
 static const size_t message_counts[] = { 1, 2, MESSAGES };
 
 static const struct hbsh_ops *ops;
+static const struct mode_ops *modes;
+static struct vhash_key vhash_key;
+static struct u128 vhash_sums[2];
 static struct xchacha_key stream_key;
 static struct nhpoly1305_key hash_key;
 static struct spans messages;
@@ -53,6 +58,11 @@ static void run_both(void)
     ops->xchacha_xor_nhpoly1305(&stream_key, nonces, &hash_key, &messages, digests);
 }
 
+static void run_vhash(void)
+{
+    modes->vhash(&vhash_key, messages.in, messages.bytes / VHASH_BLOCK_BYTES, vhash_sums);
+}
+
 static void change_secrets(void)
 {
     uint32_t state = random();
@@ -65,6 +75,7 @@ static void change_secrets(void)
     stream_key.rounds = 12;
     for (size_t i = 0; i < NH_KEY_WORDS; i++)
         hash_key.nh[i] = random();
+    memcpy(&vhash_key, hash_key.nh, sizeof vhash_key);
     poly1305_set_key(&hash_key.poly1305, (const uint8_t *)hash_key.nh);
     ops->prepare_poly1305(&hash_key.poly1305);
     if (ops->prepare_nh)
@@ -129,10 +140,15 @@ static void check(const char *name, void (*operation)(void), size_t unit_bytes)
 
 int main(int argc, char **argv)
 {
-    const struct simd_kernel *simd = argc == 2 ? simd_kernel_find(argv[1]) : NULL;
+    const struct simd_kernel *simd = argc >= 2 ? simd_kernel_find(argv[1]) : NULL;
     if (!simd || !simd->hbsh)
-        errx(1, "usage: stack_difference KERNEL, one that this CPU runs, other than portable");
+        errx(1, "the first argument must be a SIMD kernel of this CPU, other than portable");
     ops = simd->hbsh;
+    modes = simd->modes;
+    if (argc > 2) {
+        check("vhash", run_vhash, VHASH_BLOCK_BYTES);
+        return EXIT_SUCCESS;
+    }
     check("poly1305", run_poly1305, 1);
     check("nhpoly1305", run_nhpoly1305, 16);
     check("xchacha", run_xchacha, 1);

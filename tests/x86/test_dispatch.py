@@ -86,6 +86,7 @@ def test_no_key_stays_on_the_stack(tmp_path):
 
 def test_nothing_that_depends_on_a_secret_stays_on_the_stack(tmp_path):
     program = NATIVE.link("crypto/stack_difference.c", tmp_path)
-    rows = [(simd, *row) for simd in NATIVE.offered[:-1] for row in NATIVE.rows(program, simd)]
+    calls = [(simd, *what) for simd in NATIVE.offered[:-1] for what in ((), ("vhash",))]
+    rows = [(call[0], *row) for call in calls for row in NATIVE.rows(program, *call)]
     assert rows
     assert [row for row in rows if row[2] != "0"] == []
