@@ -12,7 +12,7 @@ from support import BUILD, ROOT, run
 
 ENCRYPT, DECRYPT = 0, 1
 
-# What docs/ciphers.md says that each SIMD kernel needs, in /proc/cpuinfo's words.
+# What docs/simd-kernels.md says that each SIMD kernel needs, in /proc/cpuinfo's words.
 NEEDS = {
     "avx512": "ssse3 avx2 bmi2 aes pclmulqdq avx512f avx512vl avx512bw avx512ifma vaes vpclmulqdq",
     "avx2-vaes": "ssse3 avx2 bmi2 aes pclmulqdq vaes vpclmulqdq",
