@@ -115,8 +115,9 @@ static bool would_lengthen(struct file_store *file, uint64_t end)
 {
     if (end < (uint64_t)file->first_size_bytes && !file->is_short) {
         unsigned now_ms = (unsigned)(uint64_t)clock_ms(CLOCK_MONOTONIC_COARSE);
-        if (file->is_device || atomic_exchange(&file->checked_ms, now_ms) == now_ms)
+        if (file->is_device || file->checked_ms == now_ms)
             return false;
+        file->checked_ms = now_ms;
     }
     return (int64_t)end > file_size(&file->store);
 }

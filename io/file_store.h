@@ -21,7 +21,7 @@ struct file_store_settings {
 
 /* Borrows fd until store_free. What the system cannot do is given up, and *settings (which may be
  * null, for the defaults) then says what is in use: io_uring, if for anything, or pread. A file
- * never grows beyond its first size; if it shrinks, flushes and reads of what it lost fail. */
+ * never grows beyond its first size; if it shrinks, flushes and any use of what it lost fail. */
 int file_store_new(struct store **store, int fd, struct file_store_settings *settings,
                    struct error *error);
 

@@ -143,12 +143,11 @@ static int overlap_write_many(struct store *store, const struct store_part *part
             queue_write(self, ring, &writes[write_count++], part->data, part->bytes, part->offset);
         else
             others[other_count++] = *part;
-    if (ring)
-        ring_start(ring);
-    int result = 0;
+    /* The ring's first: a filesystem that is being frozen waits for them, and blocks the others. */
+    int result = ring ? finish_writes(self, ring, writes, write_count) : 0;
     for (size_t i = 0; i < other_count && result == 0; i++)
         result = overlap_write(store, others[i].data, others[i].bytes, others[i].offset);
-    return (ring ? finish_writes(self, ring, writes, write_count) : 0) ?: result;
+    return result;
 }
 
 static int overlap_flush(struct store *store)

@@ -231,7 +231,7 @@ static uint64_t carry_out(struct read_ahead *ahead, const struct chunk_plan *pla
 {
     for (size_t i = 0; i < plan->count; i++) {
         struct ahead_chunk *chunk = plan->chunks[i];
-        if (pthread_mutex_trylock(&chunk->lock) == 0) { /* or else its holder has started it */
+        if (pthread_mutex_trylock(&chunk->lock) == 0) { /* or else its first reader will */
             start_if_claimed(ahead, chunk);
             pthread_mutex_unlock(&chunk->lock);
         }

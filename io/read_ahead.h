@@ -16,8 +16,8 @@ void read_ahead_free(struct read_ahead *ahead);
 size_t read_ahead_lend(struct read_ahead *ahead, size_t bytes, uint64_t offset, store_user *use,
                        void *context);
 
-/* Call before a system call that may sleep for long. Linux reports a read through the thread that
- * started it, so this waits for those of the calling one. */
+/* Call before a write, flush or discard that may sleep in the kernel. Linux reports a read through
+ * the thread that started it, so this waits for those of the calling one. */
 void read_ahead_settle(struct read_ahead *ahead);
 
 /* Call when a write or discard has ended, well or badly, and before its client hears of that. Not

@@ -17,7 +17,7 @@ several connections. It is the I/O layer of *nbdcrypt*(1), for use beneath
 From the first connection on, it holds a lock that excludes other writers, qemu
 among them; with *-r* it shares the lock with other readers. After a failed
 flush no later one succeeds, because Linux may have dropped the data. If the
-file is truncated, flushes fail, and so do reads of what was cut off.
+file is truncated, flushes fail, and so do reads and writes of what was cut off.
 
 # EXAMPLE
 

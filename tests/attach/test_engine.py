@@ -59,8 +59,13 @@ def inner(place, blank, name):
     return inner
 
 
-def is_writing(device):
-    return run("cat", f"/sys/block/{os.path.basename(device)}/inflight").out.split()[1] != "0"
+def start_write(client, device):
+    def has_arrived():
+        client.poll(20)
+        return run("cat", f"/sys/block/{os.path.basename(device)}/inflight").out.split()[1] != "0"
+
+    client.aio_pwrite(bytes(MIB), 0)
+    eventually(has_arrived)
 
 
 def test_a_dead_servers_writes_keep_the_next_one_out(inner, name):
@@ -69,9 +74,7 @@ def test_a_dead_servers_writes_keep_the_next_one_out(inner, name):
         connect(server.uri) as client,
         stopped(status(name)["server_pid"]),
     ):
-        client.aio_pwrite(bytes(MIB), 0)
-        while not is_writing(inner.path):
-            client.poll(20)
+        start_write(client, inner.path)
         os.kill(victim := child_of(server.pid), signal.SIGKILL)
         eventually(lambda: has_ended(victim) and server.poll() is not None)
         refused = nbdcrypt("serve", *inner.arguments, "--run=true", status=5, timeout=30)
@@ -85,9 +88,7 @@ def test_a_restart_waits_for_the_dead_servers_writes(inner, name, place):
     victim = status(upper)["server_pid"]
     with connect(f"nbd+unix:///?socket={place}/run/{upper}/nbd") as client:
         with stopped(status(name)["server_pid"]):
-            client.aio_pwrite(bytes(MIB), 0)
-            while not is_writing(inner.path):
-                client.poll(20)
+            start_write(client, inner.path)
             os.kill(victim, signal.SIGKILL)
             eventually(lambda: has_ended(victim))
             time.sleep(1)

@@ -120,8 +120,8 @@ def test_writes_that_sleep_hold_up_no_read(tmp):
                     client.pread(MIB, offset)
                 for worker in range(8):
                     client.aio_pwrite(bytes(4096), 11 * MIB + worker * 8192)
-                other.aio_pread(nbd.Buffer(MIB), 8 * MIB)
-                eventually(lambda: other.poll(20) and not other.aio_in_flight())
+                read = other.aio_pread(nbd.Buffer(MIB), 8 * MIB)
+                eventually(lambda: other.poll(20) and other.aio_command_completed(read))
             finally:
                 run(tool("fsfreeze"), "--unfreeze", place)
             while client.aio_in_flight():
