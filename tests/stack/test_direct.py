@@ -22,7 +22,7 @@ from support import BUILD, KIB, MIB, Volume, connect, run, tool
 
 SIZE = 64 * MIB
 CHUNK = 256 * KIB  # the least that is read ahead; a filesystem may read less for itself
-ROOT_ONLY = pytest.mark.skipif(os.geteuid() != 0, reason="only root can look into a server")
+ROOT_ONLY = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 
 @pytest.fixture
