@@ -1,5 +1,6 @@
 #include "daemon/image/copy.h"
 
+#include "base/crew.h"
 #include "base/fd.h"
 #include "base/progress.h"
 #include "base/size.h"
@@ -189,10 +190,8 @@ static void *run_worker(void *pointer)
 
 static int run(struct copy *copy, void (*work)(struct copy *, struct chunk *), const char *action)
 {
-    cpu_set_t cpus;
-    int cpu_count = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
     /* One more than the cores, because one is often waiting for the disk. */
-    size_t count = MIN((size_t)cpu_count + 1, MAX_WORKERS), started = 1;
+    size_t count = MIN((size_t)crew_core_count() + 1, MAX_WORKERS), started = 1;
     auto_free struct worker *workers = calloc(count, sizeof *workers);
     if (!workers)
         return error_no_memory(copy->error);

@@ -187,3 +187,13 @@ void sim_store_cut_power(struct sim_store *sim)
         if (sim->touched[page])
             memcpy(sim->cache + page * PAGE_BYTES, sim->disk + page * PAGE_BYTES, PAGE_BYTES);
 }
+
+void sim_store_cut_narrowly(struct sim_store *sim)
+{
+    if (sim->unflushed_count > 0) {
+        struct unflushed *write = &sim->unflushed[dice_below(sim->dice, sim->unflushed_count)];
+        dice_fill(sim->dice, write->data, MIN(write->bytes, 512));
+    }
+    write_back(sim, true);
+    sim_store_cut_power(sim);
+}

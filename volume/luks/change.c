@@ -68,19 +68,6 @@ int luks_key_count(const struct luks *luks)
     return digest < 0 ? 0 : __builtin_popcount(luks->content.digests[digest].keyslots);
 }
 
-/* Faulty memory makes Argon2 derive a key that it never derives again. */
-static int prove_keyslot(const struct luks *next, struct store *store, int number,
-                         const struct secret *passphrase, struct error *error)
-{
-    auto_release(secret_free) struct secret *key = NULL;
-    int result = luks_unlock(next, store, passphrase, bit(number), &key, error);
-    if (result != -EKEYREJECTED)
-        return MIN(result, 0);
-    return error_set(error, EIO,
-                     "the new keyslot does not open when read back, so the old one stays" HINT
-                     "test this machine's memory and the disk");
-}
-
 static int put_keyslot(struct luks *luks, struct store *store, int number,
                        const struct luks_new_key *key, struct error *error)
 {
@@ -97,14 +84,12 @@ static int put_keyslot(struct luks *luks, struct store *store, int number,
     auto_release(luks_free) struct luks *next = NULL;
     struct draft draft = draft_from(luks);
     draft_set_keyslot(&draft, number, &keyslot, digest);
-    if ((result = draft_finish(&draft, luks, &next, error)) < 0 ||
-        (result =
-             key_area_write(store, material, keyslot.area_bytes, keyslot.offset_bytes, error)) < 0)
+    if ((result = draft_finish(&draft, luks, &next, error)) < 0)
         return result;
-    if (luks_keyslot(luks, number) &&
-        (result = prove_keyslot(next, store, number, key->passphrase, error)) < 0)
-        return result;
-    return luks2_commit(luks, next, store, error);
+    result = luks_keyslot(luks, number)
+                 ? keyslot_write(&keyslot, material, store, key->passphrase, key->volume_key, error)
+                 : key_area_write(store, material, keyslot.area_bytes, keyslot.offset_bytes, error);
+    return result ?: luks2_commit(luks, next, store, error);
 }
 
 int luks_key_add(struct luks *luks, struct store *store, int wanted, const struct luks_new_key *key,
@@ -127,7 +112,7 @@ static int wipe_keyslot(const struct luks *luks, struct store *store,
     if (end < 0)
         return end;
     uint64_t start = MIN(old->offset_bytes, (uint64_t)end);
-    int result = key_area_wipe(store, start, MIN(old->area_bytes, end - start), error);
+    int result = key_area_scramble(store, start, MIN(old->area_bytes, end - start), error) ?: key_area_flush(store, error);
     return result < 0 ? error_prefix(error, "the old key no longer opens, but was not wiped") : 0;
 }
 

@@ -203,7 +203,6 @@ static void new_uuid(char text[LUKS_UUID_BYTES])
 
 struct luks *luks2_new(const char *label)
 {
-    /* With the first copy "in force", the one that blkid looks for is written last. */
     struct luks *luks = sodium_init() < 0 ? NULL : allocate(LUKS2_MIN_COPY_BYTES, 0);
     if (!luks)
         return NULL;
@@ -267,12 +266,16 @@ int luks2_write_copy(const struct luks *luks, struct store *store, int index, st
     return key_area_flush(store, error);
 }
 
+int luks2_write(const struct luks *luks, struct store *store, int last_index, struct error *error)
+{
+    return key_area_flush(store, error) ?: luks2_write_copy(luks, store, !last_index, error)
+               ?: luks2_write_copy(luks, store, last_index, error);
+}
+
 int luks2_commit(struct luks *luks, struct luks *next, struct store *store, struct error *error)
 {
-    int result;
-    if ((result = key_area_flush(store, error)) < 0 ||
-        (result = luks2_write_copy(next, store, !luks->copy_index, error)) < 0 ||
-        (result = luks2_write_copy(next, store, luks->copy_index, error)) < 0)
+    int result = luks2_write(next, store, luks->copy_index, error);
+    if (result < 0)
         return result;
     json_object_put(luks->json);
     free(luks->copy);

@@ -17,6 +17,9 @@ int luks2_successor(struct luks **next, const struct luks *luks, struct json_obj
 /* Write luks as the first or second copy, and flush. */
 int luks2_write_copy(const struct luks *luks, struct store *store, int index, struct error *error);
 
+/* Flush, and write both copies in turn. In a new header the first goes last: blkid looks for it. */
+int luks2_write(const struct luks *luks, struct store *store, int last_index, struct error *error);
+
 /* Flush, write next to both copies, and make luks equal to it. The copy in force goes last, so a
  * power cut leaves one or the other header whole. Afterwards next is only fit to be freed. */
 int luks2_commit(struct luks *luks, struct luks *next, struct store *store, struct error *error);

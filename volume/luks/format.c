@@ -41,13 +41,14 @@ static int clear(struct store *store, struct error *error)
     return key_area_copy(store, NULL, 0, LUKS_DEFAULT_HEADER_BYTES, error);
 }
 
-int luks_format(struct store *store, const struct luks_format_request *request,
-                const struct secret *key, const struct secret *passphrase, struct error *error)
+int luks_compose(struct luks **luks, uint8_t **material, const struct luks_format_request *request,
+                 uint64_t header_bytes, const struct secret *key, const struct secret *passphrase,
+                 struct error *error)
 {
     struct volume_spec spec = request->spec;
     struct cipher_spec cipher;
-    int result = luks_format_check(request, error);
-    if (result < 0 || (result = cipher_spec_parse(&cipher, spec.cipher, error)) < 0)
+    int result = cipher_spec_parse(&cipher, spec.cipher, error);
+    if (result < 0)
         return result;
     if (cipher_spec_check_key(&cipher, key->bytes, error) < 0)
         return error_as(error, EINVAL);
@@ -56,21 +57,30 @@ int luks_format(struct store *store, const struct luks_format_request *request,
     struct luks_keyslot keyslot = keyslot_new(key->bytes);
     keyslot.offset_bytes = 2 * LUKS2_MIN_COPY_BYTES;
     struct luks_digest digest;
-    auto_free uint8_t *material = NULL;
-    if ((result = keyslot_seal(&keyslot, &request->kdf, key, passphrase, &material, error)) < 0 ||
+    if ((result = keyslot_seal(&keyslot, &request->kdf, key, passphrase, material, error)) < 0 ||
         (result = digest_new(&digest, keyslot.stripe_hash, key, error)) < 0)
         return result;
 
-    auto_release(luks_free) struct luks *luks = luks2_new(request->label);
-    auto_release(luks_free) struct luks *next = NULL;
-    if (!luks)
+    auto_release(luks_free) struct luks *blank = luks2_new(request->label);
+    if (!blank)
         return error_no_memory(error);
-    struct draft draft = draft_new(&spec, &digest);
+    struct draft draft = draft_new(&spec, &digest, header_bytes);
     draft_set_keyslot(&draft, MAX(request->keyslot, 0), &keyslot, 0);
-    if ((result = draft_finish(&draft, luks, &next, error)) < 0 ||
-        (result = clear(store, error)) < 0 ||
-        (result =
-             key_area_write(store, material, keyslot.area_bytes, keyslot.offset_bytes, error)) < 0)
+    return draft_finish(&draft, blank, luks, error);
+}
+
+int luks_format(struct store *store, const struct luks_format_request *request,
+                const struct secret *key, const struct secret *passphrase, struct error *error)
+{
+    auto_release(luks_free) struct luks *luks = NULL;
+    auto_free uint8_t *material = NULL;
+    int result = luks_format_check(request, error)
+                     ?: luks_compose(&luks, &material, request, LUKS_DEFAULT_HEADER_BYTES, key,
+                                     passphrase, error);
+    if (result < 0)
         return result;
-    return luks2_commit(luks, next, store, error);
+    const struct luks_keyslot *keyslot = luks_keyslot(luks, MAX(request->keyslot, 0));
+    return clear(store, error)
+               ?: key_area_write(store, material, keyslot->area_bytes, keyslot->offset_bytes, error)
+               ?: luks2_write(luks, store, 0, error);
 }

@@ -54,6 +54,11 @@ const struct luks_token *luks_token(const struct luks *luks, int number)
     return &luks->content.tokens[number];
 }
 
+const struct conversion *luks_conversion(const struct luks *luks)
+{
+    return luks->content.conversion.phase == PHASE_NONE ? NULL : &luks->content.conversion;
+}
+
 uint64_t luks_header_bytes(const struct luks *luks)
 {
     return luks->content.header_bytes;

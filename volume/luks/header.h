@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/size.h"
-#include "volume/luks/luks.h"
+#include "volume/luks/conversion.h"
 
 #include <json-c/json.h>
 
@@ -27,6 +27,7 @@ struct luks_digest {
     size_t value_bytes;
     uint8_t value[LUKS_MAX_DIGEST_BYTES];
     uint32_t keyslots; /* bit i for keyslot i */
+    uint32_t segments;
 };
 
 /* All that is read from LUKS1's header or from LUKS2's JSON. */
@@ -43,6 +44,7 @@ struct luks_content {
     struct luks_keyslot keyslots[LUKS_MAX_KEYSLOTS];
     struct luks_token tokens[LUKS_MAX_TOKENS];
     struct luks_digest digests[LUKS_MAX_DIGESTS];
+    struct conversion conversion;
 };
 
 struct luks {
@@ -79,3 +81,13 @@ int luks1_parse(struct luks *luks, const uint8_t *start, struct error *error);
 /* metadata.c: check LUKS2's JSON, and fill in content. */
 int luks2_parse_metadata(struct luks_content *content, struct json_object *json, size_t copy_bytes,
                          struct error *error);
+
+/* unlock.c: luks_unlock for the key of any digest. */
+int luks_unlock_digest(const struct luks *luks, struct store *store, int digest_number,
+                       const struct secret *passphrase, uint32_t keyslots, struct secret **key,
+                       struct error *error);
+
+/* format.c: a new header of that size, in memory, and its one keyslot's material, to free. */
+int luks_compose(struct luks **luks, uint8_t **material, const struct luks_format_request *request,
+                 uint64_t header_bytes, const struct secret *key, const struct secret *passphrase,
+                 struct error *error);

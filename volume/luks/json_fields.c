@@ -192,3 +192,29 @@ size_t fields_base64(const struct fields *fields, const char *name, uint8_t *dat
     fields_reject(fields, name, "is not base64 of a usable length");
     return 0;
 }
+
+bool fields_has_type(const struct fields *fields, const char *type)
+{
+    return strcmp(fields_text(fields, "type"), type) == 0;
+}
+
+void fields_segment(const struct fields *segment, struct volume_spec *spec)
+{
+    spec->offset_bytes = fields_u64(segment, "offset", INT64_MAX);
+    if (spec->offset_bytes % LUKS_UNIT_BYTES)
+        fields_reject(segment, "offset", "is not a multiple of 512");
+    bool dynamic = strcmp(fields_text(segment, "size"), "dynamic") == 0;
+    if (!dynamic)
+        spec->area_bytes = fields_u64(segment, "size", INT64_MAX - spec->offset_bytes);
+
+    uint32_t unit_bytes = LUKS_UNIT_BYTES;
+    if (fields_has_type(segment, "crypt")) {
+        fields_copy(segment, "encryption", spec->cipher);
+        spec->iv_offset = fields_u64(segment, "iv_tweak", UINT64_MAX);
+        unit_bytes = spec->sector_bytes = fields_u32(segment, "sector_size");
+    }
+    if (unit_bytes == 0)
+        fields_reject(segment, "sector_size", "is zero");
+    else if (!dynamic && (spec->area_bytes == 0 || spec->area_bytes % unit_bytes))
+        fields_reject(segment, "size", "is not a positive number of sectors");
+}

@@ -52,6 +52,11 @@ uint64_t fields_u64(const struct fields *fields, const char *name, uint64_t max)
 size_t fields_base64(const struct fields *fields, const char *name, uint8_t *data, size_t min,
                      size_t max);
 
+bool fields_has_type(const struct fields *fields, const char *type);
+
+/* Read a segment into spec, which gets a cipher only if its type is "crypt". */
+void fields_segment(const struct fields *segment, struct volume_spec *spec);
+
 /* "7" for 7. Use as decimal(number).text, within one expression. */
 struct decimal {
     char text[24];

@@ -1,5 +1,6 @@
 #include "volume/luks/kdf.h"
 
+#include "base/crew.h"
 #include "base/memory.h"
 #include "base/size.h"
 #include "volume/luks/hash.h"
@@ -7,7 +8,6 @@
 #include <argon2.h>
 #include <limits.h>
 #include <pthread.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -66,11 +66,9 @@ int kdf_check(const struct kdf *kdf, struct error *error)
 
 uint32_t kdf_threads(const struct kdf *kdf)
 {
-    cpu_set_t cpus;
-    if (!kdf_is_argon2(kdf) || kdf->memory_kib / kdf->lanes < THREADED_LANE_KIB ||
-        sched_getaffinity(0, sizeof cpus, &cpus) < 0)
+    if (!kdf_is_argon2(kdf) || kdf->memory_kib / kdf->lanes < THREADED_LANE_KIB)
         return 1;
-    uint32_t count = CPU_COUNT(&cpus);
+    uint32_t count = crew_core_count();
     return MIN(kdf->lanes, MIN(count, MAX_THREADS));
 }
 

@@ -1,5 +1,6 @@
 #include "volume/luks/key_area.h"
 
+#include <inttypes.h>
 #include <sodium.h>
 #include <string.h>
 
@@ -66,6 +67,14 @@ uint64_t key_area_next_free(const struct luks_content *content, uint64_t start, 
     return start;
 }
 
+uint64_t key_area_next_gap(const struct luks_content *content, uint64_t *start, uint64_t end)
+{
+    *start = key_area_next_free(content, *start, 1);
+    for (int number; *start < end && (number = occupant(content, content->keyslot_set, *start, end - *start)) >= 0;)
+        end = content->keyslots[number].offset_bytes;
+    return end - MIN(*start, end);
+}
+
 int64_t key_area_end(const struct luks_content *content, struct store *store, struct error *error)
 {
     int64_t bytes = store_size(store);
@@ -87,7 +96,7 @@ int key_area_flush(struct store *store, struct error *error)
     return result < 0 ? error_system(error, result, "cannot flush the header") : 0;
 }
 
-int key_area_wipe(struct store *store, uint64_t offset, uint64_t bytes, struct error *error)
+int key_area_scramble(struct store *store, uint64_t offset, uint64_t bytes, struct error *error)
 {
     auto_free uint8_t *noise = malloc(CHUNK_BYTES);
     if (!noise || sodium_init() < 0)
@@ -95,11 +104,11 @@ int key_area_wipe(struct store *store, uint64_t offset, uint64_t bytes, struct e
     for (uint64_t done = 0; done < bytes; done += CHUNK_BYTES) {
         size_t count = MIN(bytes - done, CHUNK_BYTES);
         randombytes_buf(noise, count);
-        int result = key_area_write(store, noise, count, offset + done, error);
+        int result = store_write(store, noise, count, offset + done);
         if (result < 0)
-            return result;
+            return error_system(error, result, "cannot write at byte %" PRIu64, offset + done);
     }
-    return key_area_flush(store, error);
+    return 0;
 }
 
 /* A block that is right is not written again: a power cut could tear it, and it may be in use. */

@@ -14,7 +14,7 @@
 
 #define NEW_CIPHER "aes-xts-plain64" /* which cryptsetup can use without the kernel's help */
 #define NEW_CIPHER_KEY_BYTES 64
-#define DIGEST_SALT_BYTES 32
+#define SALT_BYTES 32
 
 struct splitter {
     struct sector_cipher *cipher;
@@ -152,10 +152,13 @@ int keyslot_seal(struct luks_keyslot *keyslot, const struct kdf_request *request
                  const struct secret *key, const struct secret *passphrase, uint8_t **made,
                  struct error *error)
 {
-    int result = kdf_choose(&keyslot->kdf, request, keyslot->cipher_key_bytes, error);
+    int result = request ? kdf_choose(&keyslot->kdf, request, keyslot->cipher_key_bytes, error) : 0;
     if (result < 0)
         return result;
-    memcpy(keyslot->stripe_hash, keyslot->kdf.hash, sizeof keyslot->stripe_hash);
+    if (request)
+        memcpy(keyslot->stripe_hash, keyslot->kdf.hash, sizeof keyslot->stripe_hash);
+    else
+        randombytes_buf(keyslot->kdf.salt, keyslot->kdf.salt_bytes = SALT_BYTES);
     auto_free uint8_t *material = calloc(1, keyslot->area_bytes);
     if (!material)
         return error_no_memory(error);
@@ -174,6 +177,22 @@ int keyslot_seal(struct luks_keyslot *keyslot, const struct kdf_request *request
     return 0;
 }
 
+int keyslot_write(const struct luks_keyslot *keyslot, const uint8_t *material, struct store *store,
+                  const struct secret *passphrase, const struct secret *key, struct error *error)
+{
+    auto_release(secret_free) struct secret *found = NULL;
+    int result = key_area_write(store, material, keyslot->area_bytes, keyslot->offset_bytes, error);
+    if (result < 0)
+        return result;
+    if (keyslot_open(keyslot, store, passphrase, &found, error) < 0)
+        return error_prefix(error, "the new keyslot");
+    if (sodium_memcmp(found->data, key->data, key->bytes) == 0)
+        return 0;
+    return error_set(error, EIO,
+                     "the new keyslot does not open when read back, so nothing was changed" HINT
+                     "test this machine's memory and the disk");
+}
+
 int digest_new(struct luks_digest *digest, const char *hash_name, const struct secret *key,
                struct error *error)
 {
@@ -185,11 +204,11 @@ int digest_new(struct luks_digest *digest, const char *hash_name, const struct s
     *digest = (struct luks_digest){
         .kdf = { .type = "pbkdf2",
                  .iterations = KDF_MIN_PBKDF2_ITERATIONS,
-                 .salt_bytes = DIGEST_SALT_BYTES },
+                 .salt_bytes = SALT_BYTES },
         .value_bytes = EVP_MD_get_size(hash),
     };
     TEXT_COPY(digest->kdf.hash, hash_name);
-    randombytes_buf(digest->kdf.salt, DIGEST_SALT_BYTES);
+    randombytes_buf(digest->kdf.salt, SALT_BYTES);
     struct secret value = { .data = digest->value, .bytes = digest->value_bytes };
     return kdf_derive(&digest->kdf, key, &value, error);
 }

@@ -13,10 +13,16 @@ int keyslot_open(const struct luks_keyslot *keyslot, struct store *store,
 /* Describe a new keyslot for a key of that size, all but its offset and its key derivation. */
 struct luks_keyslot keyslot_new(size_t key_bytes);
 
-/* Choose the keyslot's key derivation, and make its area_bytes of material, to free. */
+/* Choose the keyslot's key derivation, and make its area_bytes of material, to free. Without a
+ * request it keeps its derivation and its hash, and gets a new salt. */
 int keyslot_seal(struct luks_keyslot *keyslot, const struct kdf_request *request,
                  const struct secret *key, const struct secret *passphrase, uint8_t **material,
                  struct error *error);
+
+/* Write the material of a keyslot that is to replace another way in, and prove that it opens:
+ * faulty memory makes Argon2 derive a key that it never derives again. Does not flush. */
+int keyslot_write(const struct luks_keyslot *keyslot, const uint8_t *material, struct store *store,
+                  const struct secret *passphrase, const struct secret *key, struct error *error);
 
 int digest_new(struct luks_digest *digest, const char *hash, const struct secret *key,
                struct error *error);

@@ -94,6 +94,8 @@ int luks_volume_spec(const struct luks *luks, bool detached, struct volume_spec 
                      struct error *error)
 {
     const struct luks_content *content = &luks->content;
+    if (luks_conversion(luks))
+        return conversion_refuse(content->conversion.mode, luks->words, error);
     int result = content->unsupported[0]
                      ? error_set(error, ENOTSUP, "%s is not supported", content->unsupported)
                      : check_data_cipher(&content->summary, error);

@@ -1,24 +1,17 @@
 /* LUKS2's JSON, from "LUKS2 On-Disk Format Specification", section 3. What breaks the format is
  * damage. What is well-formed but foreign to us is only noted, so that such a header can still be
  * shown and backed up. */
-#include "volume/luks/json_fields.h"
+#include "volume/luks/conversion_parse.h"
 #include "volume/luks/key_area.h"
 
 #include <stdio.h>
 #include <string.h>
-
-#define REENCRYPTION "reencryption in progress"
 
 /* Keep the first reason. */
 #define note_unsupported(holder, ...)                                                              \
     ((holder)->unsupported[0]                                                                      \
          ? 0                                                                                       \
          : snprintf((holder)->unsupported, sizeof holder->unsupported, __VA_ARGS__))
-
-static bool has_type(const struct fields *fields, const char *type)
-{
-    return strcmp(fields_text(fields, "type"), type) == 0;
-}
 
 static void parse_requirements(struct luks_content *content, const struct fields *config)
 {
@@ -84,14 +77,14 @@ static void parse_passphrase_keyslot(struct luks_keyslot *keyslot, const struct 
     if (keyslot->key_bytes == 0)
         fields_reject(fields, "key_size", "is zero");
 
-    if (!has_type(area, "raw")) {
+    if (!fields_has_type(area, "raw")) {
         note_unsupported(keyslot, "the area type '%.32s'", fields_text(area, "type"));
         return;
     }
     fields_copy(area, "encryption", keyslot->cipher);
     keyslot->cipher_key_bytes = fields_u32(area, "key_size");
 
-    if (!has_type(&split, "luks1")) {
+    if (!fields_has_type(&split, "luks1")) {
         note_unsupported(keyslot, "the splitter '%.32s'", fields_text(&split, "type"));
         return;
     }
@@ -117,35 +110,19 @@ static void parse_keyslot(struct luks_content *content, struct luks_keyslot *key
         keyslot->offset_bytes + keyslot->area_bytes > content->header_bytes)
         fields_reject(fields, "area", "lies outside the keyslot area");
 
-    if (has_type(fields, "luks2"))
+    if (fields_has_type(fields, "luks2"))
         parse_passphrase_keyslot(keyslot, fields, &area);
     else
         note_unsupported(keyslot, "the keyslot type '%s'", keyslot->type);
-    if (has_type(fields, "reencrypt"))
+    if (fields_has_type(fields, "reencrypt"))
         note_unsupported(content, REENCRYPTION);
 }
 
 static void parse_segment(struct luks_content *content, const struct fields *segment)
 {
-    struct volume_spec *spec = &content->summary.spec;
-    spec->offset_bytes = fields_u64(segment, "offset", INT64_MAX);
-    if (spec->offset_bytes % LUKS_UNIT_BYTES)
-        fields_reject(segment, "offset", "is not a multiple of 512");
-    bool dynamic = strcmp(fields_text(segment, "size"), "dynamic") == 0;
-    if (!dynamic)
-        spec->area_bytes = fields_u64(segment, "size", INT64_MAX - spec->offset_bytes);
-
-    if (!has_type(segment, "crypt")) {
+    fields_segment(segment, &content->summary.spec);
+    if (!fields_has_type(segment, "crypt"))
         note_unsupported(content, "the segment type '%.32s'", fields_text(segment, "type"));
-        return;
-    }
-    fields_copy(segment, "encryption", spec->cipher);
-    spec->iv_offset = fields_u64(segment, "iv_tweak", UINT64_MAX);
-    spec->sector_bytes = fields_u32(segment, "sector_size");
-    if (spec->sector_bytes == 0)
-        fields_reject(segment, "sector_size", "is zero");
-    else if (!dynamic && (spec->area_bytes == 0 || spec->area_bytes % spec->sector_bytes))
-        fields_reject(segment, "size", "is not a positive number of sectors");
 
     /* Other flags are to be ignored, as in the configuration. */
     const char *flag;
@@ -192,16 +169,16 @@ static void parse_digests(struct luks_content *content, const struct fields *roo
         claimed |= digest->keyslots;
 
         /* A short digest would let wrong keys pass, and they would then ruin the data. */
-        if (has_type(&fields, "pbkdf2")) {
+        if (fields_has_type(&fields, "pbkdf2")) {
             parse_kdf(&digest->kdf, &fields);
             digest->value_bytes = fields_base64(&fields, "digest", digest->value,
                                                 LUKS_MIN_DIGEST_BYTES, sizeof digest->value);
         }
-        if (!(fields_set(&fields, "segments", segment_set) & bit(0)))
+        if (!((digest->segments = fields_set(&fields, "segments", segment_set)) & bit(0)))
             continue;
         if (content->data_digest >= 0)
             note_unsupported(content, "a segment with several digests");
-        if (!has_type(&fields, "pbkdf2"))
+        if (!fields_has_type(&fields, "pbkdf2"))
             note_unsupported(content, "the digest type '%.32s'", fields_text(&fields, "type"));
         content->data_digest = number;
     }
@@ -255,5 +232,7 @@ int luks2_parse_metadata(struct luks_content *content, struct json_object *json,
     parse_integrity(content, &root);
     bind_keyslots(content, &root);
     parse_tokens(content, &root);
+    if (result == 0)
+        conversion_parse(content, json);
     return result < 0 ? result : key_area_check_overlaps(content, error);
 }

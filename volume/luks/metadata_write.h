@@ -1,19 +1,19 @@
-/* Changing LUKS2's JSON. A draft starts as a copy of a checked header's, and so keeps all that we
- * do not understand. */
+/* Writing keyslots, digests and segments into a draft. */
 #pragma once
 
-#include "volume/luks/header.h"
-
-/* A change that runs out of memory sets failed, and draft_finish reports it. */
-struct draft {
-    struct json_object *json;
-    bool failed;
-};
-
-struct draft draft_from(const struct luks *luks);
+#include "volume/luks/draft.h"
 
 /* The metadata of a new volume, without keyslots. Its digest is number 0. */
-struct draft draft_new(const struct volume_spec *spec, const struct luks_digest *digest);
+struct draft draft_new(const struct volume_spec *spec, const struct luks_digest *digest,
+                       uint64_t header_bytes);
+void draft_set_header_bytes(struct draft *draft, size_t copy_bytes, uint64_t header_bytes);
+
+/* It lists no keyslot and no segment yet. */
+void draft_set_digest(struct draft *draft, int number, const struct luks_digest *digest);
+
+/* Add a segment, of plaintext if the spec has no cipher. Returns it, borrowed. */
+struct json_object *draft_set_segment(struct draft *draft, int number,
+                                      const struct volume_spec *spec, int digest);
 
 /* Add a keyslot to the digest, or replace the key of the one with that number. */
 void draft_set_keyslot(struct draft *draft, int number, const struct luks_keyslot *keyslot,
@@ -25,10 +25,3 @@ void draft_remove_keyslot(struct draft *draft, int number);
 
 /* 0 is "dynamic". */
 void draft_set_area_bytes(struct draft *draft, uint64_t area_bytes);
-
-/* Release the draft, and make of it the header that follows luks. */
-int draft_finish(struct draft *draft, const struct luks *luks, struct luks **next,
-                 struct error *error);
-
-/* draft_finish, then luks2_commit. */
-int draft_commit(struct draft *draft, struct luks *luks, struct store *store, struct error *error);

@@ -1,12 +1,11 @@
 /* Which keyslots to try, in which order, and what to say when none opens. */
 #include "volume/luks/keyslot.h"
 
-static int try_keyslot(const struct luks *luks, struct store *store,
+static int try_keyslot(const struct luks *luks, struct store *store, const struct luks_digest *digest,
                        const struct secret *passphrase, int number, struct secret **made,
                        struct error *error)
 {
     const struct luks_keyslot *keyslot = luks_keyslot(luks, number);
-    const struct luks_digest *digest = &luks->content.digests[luks->content.data_digest];
     auto_release(secret_free) struct secret *key = NULL;
     int result;
     if ((result = keyslot_check(keyslot, error)) < 0 ||
@@ -18,15 +17,15 @@ static int try_keyslot(const struct luks *luks, struct store *store,
     return 0;
 }
 
-/* Fill order with the keyslots to try; returns how many. */
-static int list_candidates(const struct luks *luks, uint32_t keyslots, int order[LUKS_MAX_KEYSLOTS],
+/* Fill order with the keyslots to try; returns how many. holders have the key. */
+static int list_candidates(const struct luks *luks, uint32_t holders, uint32_t keyslots, int order[LUKS_MAX_KEYSLOTS],
                            struct error *error)
 {
     if (__builtin_popcount(keyslots) == 1) {
         int wanted = __builtin_ctz(keyslots);
         const struct luks_keyslot *keyslot = luks_keyslot(luks, wanted);
         order[0] = wanted;
-        if (keyslot && keyslot->opens_data)
+        if (holders & keyslots)
             return 1;
         return error_set(error, EINVAL,
                          "keyslot %d %s" HINT "see the keyslots with: nbdcrypt key list %s", wanted,
@@ -37,14 +36,14 @@ static int list_candidates(const struct luks *luks, uint32_t keyslots, int order
     for (int priority = LUKS_PRIORITY_PREFER; priority > LUKS_PRIORITY_IGNORE; priority--) {
         for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++) {
             const struct luks_keyslot *keyslot = luks_keyslot(luks, number);
-            if (keyslot && keyslot->opens_data && (keyslots & bit(number)) &&
+            if ((holders & keyslots & bit(number)) &&
                 (int)keyslot->priority == priority)
                 order[count++] = number;
         }
     }
     if (count > 0)
         return count;
-    if (luks->content.digests[luks->content.data_digest].keyslots)
+    if (holders)
         return error_set(error, EINVAL,
                          "every keyslot has the priority 'ignore'" HINT "name one by its number");
     return error_set(error, ENOKEY,
@@ -70,15 +69,13 @@ static int report_untried(const struct luks *luks, int result, int number, bool 
     return error_hint(error, "use another key, or: nbdcrypt header restore %s FILE", luks->words);
 }
 
-int luks_unlock(const struct luks *luks, struct store *store, const struct secret *passphrase,
-                uint32_t keyslots, struct secret **key, struct error *error)
+int luks_unlock_digest(const struct luks *luks, struct store *store, int digest_number,
+                       const struct secret *passphrase, uint32_t keyslots, struct secret **key,
+                       struct error *error)
 {
-    if (luks->content.unsupported[0]) {
-        struct volume_spec spec;
-        return luks_volume_spec(luks, true, &spec, error);
-    }
+    const struct luks_digest *digest = &luks->content.digests[digest_number];
     int order[LUKS_MAX_KEYSLOTS];
-    int count = list_candidates(luks, keyslots, order, error);
+    int count = list_candidates(luks, digest->keyslots, keyslots, order, error);
     if (count < 0)
         return count;
 
@@ -86,7 +83,7 @@ int luks_unlock(const struct luks *luks, struct store *store, const struct secre
     bool rejected = false;
     for (int i = 0; i < count; i++) {
         struct error attempt;
-        int result = try_keyslot(luks, store, passphrase, order[i], key, &attempt);
+        int result = try_keyslot(luks, store, digest, passphrase, order[i], key, &attempt);
         if (result == 0)
             return order[i];
         if (result == -EKEYREJECTED) {
@@ -102,4 +99,12 @@ int luks_unlock(const struct luks *luks, struct store *store, const struct secre
     if (__builtin_popcount(keyslots) == 1)
         return error_set(error, EKEYREJECTED, "wrong passphrase or key for keyslot %d", order[0]);
     return error_set(error, EKEYREJECTED, "wrong passphrase or key");
+}
+
+int luks_unlock(const struct luks *luks, struct store *store, const struct secret *passphrase,
+                uint32_t keyslots, struct secret **key, struct error *error)
+{
+    if (luks->content.unsupported[0])
+        return luks_volume_spec(luks, true, &(struct volume_spec){ 0 }, error);
+    return luks_unlock_digest(luks, store, luks->content.data_digest, passphrase, keyslots, key, error);
 }

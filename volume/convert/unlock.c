@@ -1,0 +1,78 @@
+/* Getting the keys of a conversion that is running, and checking its record with them. */
+#include "volume/convert/record.h"
+#include "volume/luks/keyslot.h"
+
+static int unlock_digest(const struct convert_job *job, int digest, const struct secret *passphrase,
+                         uint32_t keyslots, struct secret **key, struct error *error)
+{
+    if (digest < 0)
+        return 0;
+    /* One keyslot has at most one of the two keys, and leaves the other to be sought in all. */
+    if (!(keyslots & job->luks->content.digests[digest].keyslots))
+        keyslots = luks_keyslot_set(LUKS_ANY_KEYSLOT);
+    return MIN(luks_unlock_digest(job->luks, job->header, digest, passphrase, keyslots, key, error), 0);
+}
+
+static int verify(const struct convert_job *job, struct error *error)
+{
+    const struct conversion *conversion = luks_conversion(job->luks);
+    auto_release(secret_free) struct secret *witness =
+        conversion_witness(conversion, job->old_key, job->new_key);
+    if (!witness)
+        return error_no_memory(error);
+    int result =
+        digest_verify(&job->luks->content.digests[conversion->record_digest], witness, error);
+    if (result != -EKEYREJECTED)
+        return result;
+    return error_set(error, EUCLEAN,
+                     "the record of its conversion does not match its digest, so it was forged or "
+                     "edited" HINT "nothing was changed; find out who could write to the header");
+}
+
+static int unlock_new(struct convert_job *job, const struct secret *passphrase, uint32_t keyslots,
+                      struct error *error)
+{
+    return unlock_digest(job, luks_conversion(job->luks)->new_digest, passphrase, keyslots,
+                         &job->new_key, error);
+}
+
+static int unlock_old(struct convert_job *job, const struct secret *passphrase, uint32_t keyslots,
+                      struct error *error)
+{
+    convert_job_clear(job);
+    return unlock_digest(job, luks_conversion(job->luks)->old_digest, passphrase, keyslots,
+                         &job->old_key, error);
+}
+
+int convert_unlock(struct convert_job *job, const struct secret *passphrase, uint32_t keyslots,
+                   struct error *error)
+{
+    const struct conversion *conversion = luks_conversion(job->luks);
+    struct convert_plan plan;
+    int result = record_read_plan(job, &plan, error);
+    if (result < 0)
+        return result;
+    /* cryptsetup destroys the old keyslots before it takes the record away. */
+    if (plan.done_bytes == plan.total_bytes && conversion->old_digest >= 0 &&
+        !job->luks->content.digests[conversion->old_digest].keyslots)
+        return unlock_new(job, passphrase, keyslots, error);
+
+    if ((result = unlock_old(job, passphrase, keyslots, error)) < 0)
+        return result;
+    result = unlock_new(job, passphrase, keyslots, error);
+    if (result == -EKEYREJECTED && job->old_key)
+        return error_set(error, EKEYREJECTED,
+                         "that key is one of those that the reencryption drops" HINT
+                         "give one that it keeps");
+    return result ?: verify(job, error);
+}
+
+int convert_unlock_old(struct convert_job *job, const struct secret *passphrase, uint32_t keyslots,
+                       struct error *error)
+{
+    int result = unlock_old(job, passphrase, keyslots, error);
+    if (result < 0)
+        return result;
+    result = unlock_new(job, passphrase, keyslots, error);
+    return result == -ENOTSUP ? 0 : result ?: verify(job, error);
+}
