@@ -12,11 +12,11 @@ static void draw(struct progress *progress, uint64_t done_bytes, uint64_t total_
 {
     struct progress_bar *bar = (struct progress_bar *)progress;
     double now = clock_ms(CLOCK_MONOTONIC) / 1e3;
-    if (!bar->visible || done_bytes == 0 ||
+    if (!bar->visible || done_bytes <= bar->first_bytes ||
         (now - bar->drawn_s < REDRAW_S && done_bytes != total_bytes))
         return;
     bar->drawn_s = now;
-    double rate = (double)done_bytes / MAX(now - bar->started_s, 1e-6);
+    double rate = (double)(done_bytes - bar->first_bytes) / MAX(now - bar->started_s, 1e-6);
     fprintf(stderr, "\r%s %s, %s/s", bar->action, size_text(done_bytes).text,
             size_text((uint64_t)rate).text);
     if (total_bytes >= done_bytes) {
@@ -32,9 +32,9 @@ static void draw(struct progress *progress, uint64_t done_bytes, uint64_t total_
 
 struct progress_bar progress_bar_start(const char *action)
 {
-    return (struct progress_bar){
-        { draw }, action, clock_ms(CLOCK_MONOTONIC) / 1e3, 0, isatty(STDERR_FILENO)
-    };
+    return (struct progress_bar){ { draw }, action,
+                                  0,        clock_ms(CLOCK_MONOTONIC) / 1e3,
+                                  0,        isatty(STDERR_FILENO) };
 }
 
 void progress_bar_erase(struct progress_bar *bar)

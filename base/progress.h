@@ -12,6 +12,7 @@ struct progress {
 struct progress_bar {
     struct progress progress; /* report through this; a total of 0 is unknown */
     const char *action;
+    uint64_t first_bytes; /* done before it started; 0 unless set */
     double started_s;
     double drawn_s;
     bool visible;

@@ -7,6 +7,7 @@
 #include "daemon/system/report.h"
 #include "io/window_store.h"
 #include "volume/cipher_spec.h"
+#include "volume/convert/stage.h"
 #include "volume/luks/protect.h"
 
 #include <string.h>
@@ -126,9 +127,22 @@ int image_try_header(struct image *image, struct error *error)
     return result;
 }
 
+/* Whether encrypt was interrupted while it put the header in place. */
+static bool is_staged(const struct image *image)
+{
+    auto_release(luks_free) struct luks *staged = NULL;
+    if (!image->is_detached)
+        stage_find(&staged, image->data.store, LUKS_DEFAULT_HEADER_BYTES, &(struct error){ 0 });
+    return staged;
+}
+
 int image_read_header(struct image *image, struct error *error)
 {
     int result = image_try_header(image, error);
+    if ((result == -EUCLEAN || result == -EMEDIUMTYPE) && is_staged(image)) {
+        conversion_refuse(MODE_ENCRYPT, image->words, error);
+        return error_prefix(error, "%s", image->data.name);
+    }
     if (result == -EUCLEAN)
         error_hint(error,
                    "the data may be intact; restore a backup of the header with: "

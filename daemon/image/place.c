@@ -149,6 +149,12 @@ int place_shorten(struct place *place, bool durably)
     return 0;
 }
 
+static int open_lock_file(const char *path)
+{
+    mkdir(HEADER_LOCK_DIRECTORY, 0700);
+    return open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+}
+
 /* An image is its own lock. A disk has a file that only root can reach; other users lock the disk
  * itself, which still keeps them from each other. *path names such a file, or is empty. */
 static int open_header_lock(const struct place *place, bool exclusive, char path[64])
@@ -157,8 +163,7 @@ static int open_header_lock(const struct place *place, bool exclusive, char path
     if (place->kind == PLACE_DISK && fstat(place->fd, &status) == 0) {
         snprintf(path, 64, HEADER_LOCK_DIRECTORY "/L_%u:%u", major(status.st_rdev),
                  minor(status.st_rdev));
-        mkdir(HEADER_LOCK_DIRECTORY, 0700);
-        int lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+        int lock = open_lock_file(path);
         if (lock >= 0)
             return lock;
     }
@@ -204,5 +209,19 @@ int place_lock_header(const struct place *place, bool exclusive, int *lock_fd, s
                              "lslocks shows which; try again when it has finished",
                              place->name);
     }
+    return 0;
+}
+
+int place_lock_conversion(const char *uuid, int *lock_fd, struct error *error)
+{
+    char path[128];
+    snprintf(path, sizeof path, HEADER_LOCK_DIRECTORY "/LN_LUKS2-reencryption-%s", uuid);
+    auto_close int lock = strchr(uuid, '/') ? -1 : open_lock_file(path);
+    if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return error_set(error, EBUSY,
+                         "another program is converting a volume with the UUID %s" HINT
+                         "wait for it, or pause it with Ctrl-C",
+                         uuid);
+    *lock_fd = take_fd(&lock);
     return 0;
 }

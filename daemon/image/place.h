@@ -63,3 +63,7 @@ int place_shorten(struct place *place, bool durably);
  * same time. *lock_fd holds it until it is closed, and stays -1 for an address. Returns -EBUSY
  * after waiting a while. */
 int place_lock_header(const struct place *place, bool exclusive, int *lock_fd, struct error *error);
+
+/* Take the lock that cryptsetup holds while it converts the volume with that UUID. Only root can;
+ * for others *lock_fd stays -1. Returns -EBUSY without waiting. */
+int place_lock_conversion(const char *uuid, int *lock_fd, struct error *error);

@@ -225,6 +225,7 @@ static void note_signature(blkid_probe probe, struct contents *contents)
         kind = "filesystem";
     }
     type = type ? type : "unknown";
+    TEXT_COPY(contents->type, type);
     snprintf(contents->name, sizeof contents->name, "%s %s %s%s%s%s",
              strchr("aeiou", type[0]) ? "an" : "a", type, kind, label ? " labelled \"" : "",
              label ? label : "", label ? "\"" : "");

@@ -27,6 +27,7 @@ int probe_partition(const struct place *place, uint32_t number, uint64_t *bytes,
 
 struct contents {
     char name[256]; /* "an ext4 filesystem labelled \"photos\""; empty if there is nothing */
+    char type[32];  /* "ext4", or "gpt" */
     bool is_partitioned;
     bool is_luks;         /* and nothing else */
     uint32_t block_bytes; /* of a filesystem: the largest sector that it mounts on; 0 if unknown */

@@ -48,35 +48,34 @@ static int unlock_plain(struct image *image, const struct secret *file, struct e
     return image->key ? 0 : error_no_memory(error);
 }
 
-static int unlock_luks(struct image *image, const struct key_try *try, struct error *error)
+static int unlock_image(void *context, const struct key_try *try, struct error *error)
 {
+    struct image *image = context;
+    if (!image->luks)
+        return unlock_plain(image, try->secret, error);
     int result = luks_unlock(image->luks, image->header->store, try->secret, try->keyslots,
                              &image->key, error);
-    secret_wipe_stack();
     if (result < 0)
         return error_prefix(error, "%s", image->header->name);
     image->keyslot = result;
     return 0;
 }
 
-int key_unlock(struct image *image, const struct key_request *request, struct secret **passphrase,
-               struct error *error)
+int key_ask(const struct key_request *request, const char *volume_name, key_user *use,
+            void *context, struct secret **passphrase, struct error *error)
 {
-    if (!image->luks && !request->file && !request->service)
-        return error_set(error, EINVAL,
-                         "plain mode needs --key-file" HINT
-                         "that file is the raw key, and not a passphrase");
     const struct key_source *source = key_source_for(request);
     for (unsigned number = 1;; number++) {
         uint32_t keyslots = luks_keyslot_set(request->keyslot) & ~request->passed_over;
-        struct key_try try = { request, image->data.name, number, NULL, keyslots };
+        struct key_try try = { request, volume_name, number, NULL, keyslots };
         int result = source->get(&try, error);
         auto_release(secret_free) struct secret *secret = try.secret;
         if (result < 0)
             return result;
         /* Only now: waiting for a person must not hold up other volumes. */
         auto_close int turn_fd = request->service ? take_turn() : -1;
-        result = image->luks ? unlock_luks(image, &try, error) : unlock_plain(image, secret, error);
+        result = use(context, &try, error);
+        secret_wipe_stack();
         if (result == -EKEYREJECTED && source->explain)
             source->explain(secret, error);
         if (result == 0 && secret_lock_failed())
@@ -88,4 +87,14 @@ int key_unlock(struct image *image, const struct key_request *request, struct se
             return result;
         report_note("%s; try again", error->message);
     }
+}
+
+int key_unlock(struct image *image, const struct key_request *request, struct secret **passphrase,
+               struct error *error)
+{
+    if (!image->luks && !request->file && !request->service)
+        return error_set(error, EINVAL,
+                         "plain mode needs --key-file" HINT
+                         "that file is the raw key, and not a passphrase");
+    return key_ask(request, image->data.name, unlock_image, image, passphrase, error);
 }

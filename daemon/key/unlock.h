@@ -8,3 +8,10 @@
  * been described. Unless it is null, *passphrase gets the one that opened. */
 int key_unlock(struct image *image, const struct key_request *request, struct secret **passphrase,
                struct error *error);
+
+/* Returns 0 if the secret did its job, and -EKEYREJECTED if another may. */
+typedef int key_user(void *context, const struct key_try *try, struct error *error);
+
+/* The same for any use of a passphrase: get one from its source, as often as that allows. */
+int key_ask(const struct key_request *request, const char *volume_name, key_user *use,
+            void *context, struct secret **passphrase, struct error *error);

@@ -37,9 +37,11 @@ static int check_sector_size(const char *value, struct error *error)
 /* Sets of verbs. */
 #define SERVING "mount,open,serve,enable,"
 #define WITH_DATA SERVING "import,export,check,verify,"
-#define WITH_KEY WITH_DATA "format,grow,key add,key change,key remove,key test,"
+#define CONVERTING "encrypt,reencrypt,decrypt,"
+#define WITH_KEY WITH_DATA CONVERTING "format,grow,key add,key change,key remove,key test,"
 #define WITH_IMAGE WITH_KEY "info,key list,header backup,header restore,"
-#define NEW_KEY "format,key add,key change,"
+#define NEW_CIPHER "format,encrypt,reencrypt,"
+#define NEW_KEY NEW_CIPHER "key add,key change,"
 
 #define AT(member) offsetof(struct options, member)
 #define PLAIN .is_for_plain_mode = true
@@ -71,6 +73,8 @@ const struct option_row option_rows[] = {
       .help = "write zeroes for damaged sectors and go on" },
     { "repair", NULL, VALUE_SWITCH, AT(repair), "check,",
       .help = "mend the header and the filesystem, after asking" },
+    { "abandon", NULL, VALUE_SWITCH, AT(abandon), "reencrypt,",
+      .help = "drop a run that has converted nothing" },
     { "mount", "DIRECTORY", VALUE_PATH, AT(attach.mounting.point), "enable,",
       .help = "also mount the filesystem there" },
     { "options", "OPTIONS", VALUE_TEXT, AT(attach.mounting.options), "mount,enable,",
@@ -91,7 +95,7 @@ const struct option_row option_rows[] = {
     { "network", NULL, VALUE_SWITCH, AT(network), .verbs = "" },
     { "readonly", NULL, VALUE_SWITCH, AT(image.readonly), SERVING "export,verify,",
       .help = "never write", .letter = 'r', .alias = "read-only" },
-    { "allow-discards", NULL, VALUE_SWITCH, AT(image.allow_discards), SERVING "format,",
+    { "allow-discards", NULL, VALUE_SWITCH, AT(image.allow_discards), SERVING "format,encrypt,",
       .help = "pass TRIM on, which shows what is unused" },
     { "direct", NULL, VALUE_SWITCH, AT(attach.serving.direct), SERVING,
       .help = "bypass the page cache; the default for a disk", .is_kept_as_text = true },
@@ -105,18 +109,18 @@ const struct option_row option_rows[] = {
       .help = "a detached LUKS header" },
     { "partition", "NUMBER", VALUE_NUMBER, AT(image.partition), WITH_IMAGE,
       .help = "the volume is in this partition of IMAGE", .min = 1, .max = 1024 },
-    { "label", "TEXT", VALUE_TEXT, AT(label), "format,",
+    { "label", "TEXT", VALUE_TEXT, AT(label), "format,encrypt,",
       .help = "a name to find the volume by", .may_be_empty = true },
     { "type", "luks|plain", VALUE_WORD, AT(image.type), WITH_DATA "format,",
       .help = "luks by default; plain has no header", .check = check_type },
-    { "cipher", "NAME", VALUE_WORD, AT(image.encryption.cipher), WITH_DATA "format,benchmark,",
+    { "cipher", "NAME", VALUE_WORD, AT(image.encryption.cipher), WITH_DATA NEW_CIPHER "benchmark,",
       .help = "adiantum by default; benchmark lists them all", .letter = 'c', PLAIN },
-    { "key-size", "BITS", VALUE_NUMBER, AT(image.encryption.key_bits), WITH_DATA "format,",
+    { "key-size", "BITS", VALUE_NUMBER, AT(image.encryption.key_bits), WITH_DATA NEW_CIPHER,
       .help = "the size of the volume key", .min = 128, .max = 8 * VOLUME_MAX_KEY_BYTES,
       .check = check_key_size, PLAIN },
     { "sector-size", "BYTES", VALUE_NUMBER, AT(image.encryption.sector_bytes),
-      WITH_DATA "format,benchmark,", .help = "512, 1024, 2048 or 4096 (the default)", .min = 512,
-      .max = VOLUME_MAX_SECTOR_BYTES, .check = check_sector_size, PLAIN },
+      WITH_DATA NEW_CIPHER "benchmark,", .help = "512, 1024, 2048 or 4096 (the default)",
+      .min = 512, .max = VOLUME_MAX_SECTOR_BYTES, .check = check_sector_size, PLAIN },
     { "offset", "SECTORS", VALUE_SECTORS, AT(image.encryption.offset_sectors), WITH_DATA "format,",
       .help = "where the data starts, in units of 512 bytes", PLAIN },
     { "skip", "SECTORS", VALUE_SECTORS, AT(image.encryption.skip_sectors), WITH_DATA,
@@ -144,7 +148,7 @@ const struct option_row option_rows[] = {
     { "generate", "DIRECTORY", VALUE_PATH, AT(generate), "service,",
       .help = "for systemd: write the units' dependencies there" },
     { "force", NULL, VALUE_SWITCH, AT(force),
-      "format,close,import,export,check,key remove,header restore,",
+      CONVERTING "format,close,import,export,check,key remove,header restore,",
       .help = "go ahead without asking", .letter = 'q' },
     { "json", NULL, VALUE_SWITCH, AT(json), "status,info,key list,check,verify,benchmark,",
       .help = "print JSON" },

@@ -21,7 +21,7 @@ struct options {
     /* What only the verbs themselves need. */
     uint64_t size_bytes;
     const char *filesystem, *label, *new_key_file, *socket, *run, *from, *to, *generate;
-    bool authenticated, allocate, resize_filesystem, salvage, repair;
+    bool authenticated, allocate, resize_filesystem, salvage, repair, abandon;
     bool automatic, network, check, sleep, clear, force, json;
 };
 

@@ -9,6 +9,7 @@
 #include "io/file_store.h"
 #include "io/lock.h"
 #include "volume/luks/backup.h"
+#include "volume/luks/conversion.h"
 
 #include <string.h>
 
@@ -179,6 +180,11 @@ static int confirm_restore(struct image *image, struct luks_image saved, bool fo
         result = confirm_without_header(image, saved, force, error);
         if (result < 0 || !image->luks)
             return result;
+    }
+    if (luks_conversion(image->luks) && !force) {
+        conversion_refuse(luks_conversion(image->luks)->mode, image->words, error);
+        return error_prefix(error, "restoring would lose all that is converted of %s",
+                            image->header->name);
     }
     if (luks_same_volume(image->luks, saved.luks))
         return confirm_lost(image, saved, force, error);

@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 #include "base/size.h"
-#include "daemon/image/probe.h"
+#include "daemon/image/content.h"
 #include "daemon/system/report.h"
 
 #include <fcntl.h>
@@ -19,9 +19,6 @@
 #define COPY_BYTES (64 * MIB)
 #define PATIENCE_MS 5000
 #define STEP_MS 10
-
-#define MBR_ENTRIES_OFFSET 446
-#define MBR_TYPE_PROTECTIVE 0xee
 
 /* The start of what a descriptor holds, even a pipe, seen without taking any of it. */
 struct preview {
@@ -115,34 +112,6 @@ static const struct wrapping {
     { "a zip archive", 0, "PK\x03\x04", .unpack = "unzip -p" },
 };
 
-struct mbr_entry {
-    uint8_t status, first_place[3], type, last_place[3];
-    uint32_t first_sector, sector_count;
-};
-
-static bool read_at(const struct preview *source, void *buffer, size_t bytes, uint64_t offset)
-{
-    return pread(source->fd, buffer, bytes, (off_t)(source->offset + offset)) == (ssize_t)bytes;
-}
-
-static bool has_magic(const struct preview *source, const char *magic, uint64_t offset)
-{
-    char found[32];
-    return read_at(source, found, strlen(magic), offset) &&
-           memcmp(found, magic, strlen(magic)) == 0;
-}
-
-static struct contents contents_at(const struct preview *source, uint64_t offset)
-{
-    struct contents contents = { 0 };
-    const struct place rest = { .kind = PLACE_FILE,
-                                .fd = source->fd,
-                                .offset = source->offset + offset,
-                                .bytes = source->bytes - MIN(offset, source->bytes) };
-    probe_signatures(&rest, &contents, &(struct error){ 0 });
-    return contents;
-}
-
 static void warn_of_wrapping(const struct wrapping *wrapping, const char *name,
                              const struct image *image)
 {
@@ -162,63 +131,26 @@ static void hint_at_sector_size(const struct image *image, uint32_t bytes)
                 bytes);
 }
 
-/* A GPT's header is in its second sector. Returns 0 if there is none. */
-static uint32_t gpt_sector_bytes(const struct preview *source, uint32_t likeliest)
+static void check_table(const struct place *source, const char *name, const struct image *image)
 {
-    if (has_magic(source, "EFI PART", likeliest))
-        return likeliest;
-    for (uint32_t bytes = 512; bytes <= VOLUME_MAX_SECTOR_BYTES; bytes *= 2)
-        if (has_magic(source, "EFI PART", bytes))
-            return bytes;
-    return 0;
-}
-
-/* An MBR does not say, but its partitions have contents only at the right size. Returns 0 if none
- * is in sight. */
-static uint32_t mbr_sector_bytes(const struct preview *source, const struct mbr_entry entries[4],
-                                 uint32_t likeliest)
-{
-    const uint32_t sizes[] = { likeliest, 512, VOLUME_MAX_SECTOR_BYTES };
-    for (size_t i = 0; i < 4; i++)
-        for (size_t j = 0; entries[i].type && entries[i].first_sector && j < COUNT_OF(sizes); j++)
-            if (contents_at(source, (uint64_t)le32toh(entries[i].first_sector) * sizes[j]).name[0])
-                return sizes[j];
-    return 0;
-}
-
-static void check_table(const struct preview *source, const char *name, const struct image *image)
-{
-    struct mbr_entry entries[4];
-    if (!has_magic(source, "\x55\xaa", 510) ||
-        !read_at(source, entries, sizeof entries, MBR_ENTRIES_OFFSET))
-        return;
-    bool is_gpt = false, is_used = false;
-    for (size_t i = 0; i < COUNT_OF(entries); i++) {
-        is_gpt |= entries[i].type == MBR_TYPE_PROTECTIVE;
-        is_used |= entries[i].type != 0;
-    }
-    uint32_t ours = image->spec.sector_bytes;
-    uint32_t known =
-        is_gpt ? gpt_sector_bytes(source, ours) : mbr_sector_bytes(source, entries, ours);
-    /* Partitioning programs start the first at 1 MiB. */
-    bool looks_large = le32toh(entries[0].first_sector) == MIB / VOLUME_MAX_SECTOR_BYTES;
-    uint32_t theirs = known ?: looks_large ? VOLUME_MAX_SECTOR_BYTES : 512;
-    if (!is_used || theirs == ours)
+    bool is_sure;
+    uint32_t ours = image->spec.sector_bytes, theirs = content_table_sector(source, ours, &is_sure);
+    if (theirs == 0 || theirs == ours)
         return;
     report_warning("%s has a partition table that was %smade for %u-byte sectors, and %s has a "
                    "sector size of %u, so its partitions will not be found",
-                   name, known ? "" : "probably ", theirs, image->data.name, ours);
+                   name, is_sure ? "" : "probably ", theirs, image->data.name, ours);
     hint_at_sector_size(image, theirs);
 }
 
-static void check(const struct preview *source, const char *name, const struct image *image)
+static void check(const struct place *source, const char *name, const struct image *image)
 {
     for (size_t i = 0; i < COUNT_OF(wrappings); i++)
-        if (has_magic(source, wrappings[i].magic, wrappings[i].offset)) {
+        if (content_has_magic(source, wrappings[i].magic, wrappings[i].offset)) {
             warn_of_wrapping(&wrappings[i], name, image);
             return;
         }
-    struct contents contents = contents_at(source, 0);
+    struct contents contents = content_at(source, 0);
     if (contents.is_partitioned) {
         check_table(source, name, image);
     } else if (contents.block_bytes >= 512 && contents.block_bytes < image->spec.sector_bytes) {
@@ -234,5 +166,9 @@ void import_check(int fd, const char *name, const struct image *image)
 {
     auto_clear(preview_clear) struct preview source = preview_start(fd);
     if (source.fd >= 0)
-        check(&source, name, image);
+        check(&(struct place){ .kind = PLACE_FILE,
+                               .fd = source.fd,
+                               .offset = source.offset,
+                               .bytes = source.bytes },
+              name, image);
 }

@@ -3,9 +3,11 @@
 #include "daemon/system/report.h"
 #include "daemon/verbs/verb.h"
 #include "volume/cipher_spec.h"
+#include "volume/convert/plan.h"
 #include "volume/volume.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static const char *const priority_names[] = { "ignore", "normal", "prefer" };
 
@@ -14,6 +16,10 @@ static void print_keyslot(int number, const struct luks_keyslot *keyslot)
     const struct kdf *kdf = &keyslot->kdf;
     char name[24], cost[128];
     snprintf(name, sizeof name, "keyslot %d", number);
+    if (strcmp(keyslot->type, "reencrypt") == 0) {
+        report_field(name, "the record of a conversion; holds no key");
+        return;
+    }
     if (keyslot->unsupported[0]) {
         report_field(name, "%s is not supported", keyslot->unsupported);
         return;
@@ -110,7 +116,36 @@ struct description {
     uint64_t usable_bytes; /* 0 if unknown */
     const char *refusal;   /* why we cannot open it, or null */
     const char *obstacle;  /* what limits dm-crypt although it has the cipher, or null */
+    const struct conversion *conversion; /* or null */
+    struct convert_plan plan;            /* zeroes if unknown */
 };
+
+static void print_conversion(const struct description *about)
+{
+    const struct conversion *conversion = about->conversion;
+    const struct convert_plan *plan = &about->plan;
+    const char *verb = conversion_verb(conversion->mode);
+    if (plan->total_bytes)
+        report_field("conversion", "%sion, %u%% done (%s of %s)%s", verb, plan_percent(plan),
+                     size_text(plan->done_bytes).text, size_text(plan->total_bytes).text,
+                     conversion->phase == PHASE_TIDYING ? "; the remains are not yet wiped" : "");
+    else
+        report_field("conversion", "%sion; without its data, how far is unknown", verb);
+    if (conversion->mode == MODE_REENCRYPT && conversion->phase == PHASE_RUNNING)
+        report_field("old cipher", "%s", conversion->old.cipher);
+}
+
+static void add_conversion(struct json_object *object, const struct description *about)
+{
+    if (!about->conversion) {
+        json_add_text(object, "conversion", NULL);
+        return;
+    }
+    struct json_object *conversion = json_add_object(object, "conversion");
+    json_add_text(conversion, "mode", conversion_verb(about->conversion->mode));
+    json_add_number(conversion, "done_bytes", about->plan.done_bytes);
+    json_add_known(conversion, "total_bytes", about->plan.total_bytes);
+}
 
 static void print_text(const struct description *about)
 {
@@ -124,6 +159,8 @@ static void print_text(const struct description *about)
     if (about->usable_bytes)
         report_field("size", "%s (%ju bytes)%s", size_text(about->usable_bytes).text,
                      (uintmax_t)about->usable_bytes, summary->spec.area_bytes ? ", fixed" : "");
+    if (about->conversion)
+        print_conversion(about);
     if (about->refusal) {
         report_field("cipher", "%s", summary->spec.cipher);
     } else {
@@ -166,6 +203,7 @@ static int print_json(const struct description *about, struct error *error)
     for (size_t i = 0; i < summary->flag_count; i++)
         json_add_text(flags, NULL, summary->flags[i]);
     json_add_text(object, "damage", luks_damage(about->luks));
+    add_conversion(object, about);
     json_add_text(object, "unsupported", about->refusal);
     return finish_json(object, about->luks, error);
 }
@@ -223,12 +261,15 @@ static int info(const struct options *options, struct error *error)
         about.usable_bytes = measure(image, &spec);
     if (about.cipher.in_dm_crypt && !header_only)
         about.obstacle = find_obstacle(image, &spec);
+    if ((about.conversion = luks_conversion(image->luks)) &&
+        plan_read(&about.plan, image->luks, header_only ? 0 : image->data.bytes, error) < 0)
+        about.plan = (struct convert_plan){ 0 };
 
     if (!options->json)
         print_text(&about);
     else if ((result = print_json(&about, error)) < 0)
         return result;
-    if (luks_damage(image->luks))
+    if (luks_damage(image->luks) && !about.conversion)
         explain_damage(image);
     if (usable == 0)
         return 0;

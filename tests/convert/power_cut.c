@@ -69,7 +69,8 @@ static const char *seek_fault(const struct scene *scene, unsigned flush, unsigne
     const char *fault = live_through(scene, 0, flush, 1);
     unsigned next_write = grid.writes_at_ignored + 1;
     for (unsigned try = 0; !fault && try < tries; try++)
-        fault = live_through(scene, next_write + (try % 3 ? 0 : dice_below(&grid.dice, 6)), flush, 1);
+        fault =
+            live_through(scene, next_write + (try % 3 ? 0 : dice_below(&grid.dice, 6)), flush, 1);
     return fault;
 }
 

@@ -9,7 +9,6 @@
 #include <stdio.h>
 
 #define HEADER_BYTES (512 * KIB)
-#define STEP_BYTES (128 * KIB)
 #define MAX_BYTES (3 * MIB)
 #define TAG "a line of the plaintext"
 #define TAG_SPACING 128
@@ -18,21 +17,22 @@ struct scene {
     const char *name;
     enum conversion_mode mode;
     uint64_t plain_bytes;
+    size_t step_bytes;
     uint32_t sector_bytes;
     bool is_detached;
     uint64_t spare_bytes; /* beyond the plaintext, on a disk; 0 for a file */
 };
 
 static const struct scene scenes[] = {
-    { "encrypt-file", MODE_ENCRYPT, 812 * KIB, 4096, false, 0 },
-    { "encrypt-small-file", MODE_ENCRYPT, 20 * KIB + 512, 512, false, 0 },
-    { "encrypt-disk", MODE_ENCRYPT, 700 * KIB, 4096, false, 2 * HEADER_BYTES + 1536 },
-    { "encrypt-detached", MODE_ENCRYPT, 300 * KIB, 4096, true, 0 },
-    { "reencrypt", MODE_REENCRYPT, 300 * KIB, 512, false, 0 },
-    { "reencrypt-detached", MODE_REENCRYPT, 200 * KIB, 4096, true, 0 },
-    { "decrypt-file", MODE_DECRYPT, 812 * KIB, 4096, false, 0 },
-    { "decrypt-small-disk", MODE_DECRYPT, 20 * KIB, 4096, false, 1536 },
-    { "decrypt-detached", MODE_DECRYPT, 300 * KIB, 4096, true, 0 },
+    { "encrypt-file", MODE_ENCRYPT, 1100 * KIB, HEADER_BYTES, 4096, false, 0 },
+    { "encrypt-small-file", MODE_ENCRYPT, 20 * KIB + 512, 8 * KIB, 512, false, 0 },
+    { "encrypt-disk", MODE_ENCRYPT, 600 * KIB, HEADER_BYTES, 4096, false, 2 * HEADER_BYTES + 1536 },
+    { "encrypt-detached", MODE_ENCRYPT, 80 * KIB, 32 * KIB, 4096, true, 0 },
+    { "reencrypt", MODE_REENCRYPT, 200 * KIB, HEADER_BYTES, 512, false, 0 },
+    { "reencrypt-detached", MODE_REENCRYPT, 48 * KIB, 32 * KIB, 4096, true, 0 },
+    { "decrypt-file", MODE_DECRYPT, 1100 * KIB, HEADER_BYTES, 4096, false, 0 },
+    { "decrypt-small-disk", MODE_DECRYPT, 20 * KIB, 8 * KIB, 4096, false, 1536 },
+    { "decrypt-detached", MODE_DECRYPT, 80 * KIB, 32 * KIB, 4096, true, 0 },
 };
 
 struct grid grid;
@@ -122,7 +122,8 @@ static void make_volume(const struct scene *scene)
     auto_release(volume_free) struct volume *volume = NULL;
     auto_free uint8_t *material = NULL;
     first_key = secret_random(32);
-    REQUIRE(luks_compose(&luks, &material, &request, HEADER_BYTES, first_key, &leaked, &error) == 0 &&
+    REQUIRE(luks_compose(&luks, &material, &request, HEADER_BYTES, first_key, &leaked, &error) ==
+                    0 &&
                 store_write(header, material, luks_keyslot(luks, 0)->area_bytes,
                             luks_keyslot(luks, 0)->offset_bytes) == 0 &&
                 luks2_write(luks, header, 0, &error) == 0 &&
@@ -212,8 +213,9 @@ static int begin_encrypt(const struct scene *scene, struct convert_job *job, str
 static int begin(const struct scene *scene, struct convert_job *job)
 {
     const struct luks *luks = job->luks;
-    int result = luks_unlock_digest(luks, job->header, luks->content.data_digest, &kept,
-                                    UINT32_MAX, &job->old_key, &error);
+    int result = luks_conversion(luks)
+                     ? convert_unlock(job, &kept, UINT32_MAX, &error)
+                     : luks_unlock(luks, job->header, &kept, UINT32_MAX, &job->old_key, &error);
     if (result < 0)
         return result;
     if (scene->mode == MODE_REENCRYPT) {
@@ -245,7 +247,7 @@ static int command(const struct scene *scene)
     auto_clear(convert_job_clear) struct convert_job job = {
         .data = &grid.data.store,
         .header = header_store(scene),
-        .max_step_bytes = STEP_BYTES,
+        .max_step_bytes = scene->step_bytes,
         .shorten_data = scene->spare_bytes ? NULL : shorten_data,
         .lengthen_header = lengthen_header,
     };
@@ -264,7 +266,8 @@ static int command(const struct scene *scene)
     else if (!luks_conversion(luks) || luks_conversion(luks)->phase == PHASE_EXPORTED)
         result = begin(scene, &job);
     else if (luks_conversion(luks)->phase == PHASE_RUNNING)
-        return convert_unlock(&job, &kept, UINT32_MAX, &error) ?: durably(convert_run(&job, &error));
+        return convert_unlock(&job, &kept, UINT32_MAX, &error)
+                   ?: durably(convert_run(&job, &error));
     else
         return durably(convert_run(&job, &error));
     return durably(result) ?: durably(convert_run(&job, &error));
@@ -313,7 +316,8 @@ static const char *read_volume(const struct scene *scene, const struct luks *luk
 const char *scene_check(const struct scene *scene)
 {
     auto_release(luks_free) struct luks *luks = NULL;
-    if (!is_finished || luks_read(&luks, header_store(scene), &error) < 0 || !has_ended(scene, luks))
+    if (!is_finished || luks_read(&luks, header_store(scene), &error) < 0 ||
+        !has_ended(scene, luks))
         return "it has not finished";
     const char *fault = scene->mode == MODE_DECRYPT ? NULL : read_volume(scene, luks);
     if (fault)
@@ -326,7 +330,7 @@ const char *scene_check(const struct scene *scene)
         grid.data.sim.size_bytes != scene->plain_bytes + (has_header ? HEADER_BYTES : 0))
         return "the file has the wrong length";
     return scene->mode != MODE_ENCRYPT && holds_remains(scene) ? "old keys or ciphertext are left"
-                                                                : NULL;
+                                                               : NULL;
 }
 
 /* Only while the other is sound: nothing can save a header from two faults at once. */

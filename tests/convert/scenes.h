@@ -17,7 +17,7 @@ extern struct grid {
     struct dice dice;
     struct outlet data, header;
     bool is_counting, is_off;
-    bool trusts_success; /* do not check that it is durable */
+    bool trusts_success;        /* do not check that it is durable */
     unsigned writes, flushes;   /* so far; only flushes that have something to do count */
     unsigned last_write;        /* 0 for never */
     unsigned ignored_flush;     /* 0 for none */

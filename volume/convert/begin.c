@@ -83,7 +83,8 @@ int convert_begin_encrypt(struct convert_job *job, struct luks **luks,
         return error_system(error, (int)header_bytes, "cannot find the size of the header");
     auto_free uint8_t *material = NULL;
     auto_clear(beginning_clear) struct beginning beginning = { 0 };
-    int result = luks_compose(luks, &material, request, header_bytes, job->new_key, passphrase, error);
+    int result =
+        luks_compose(luks, &material, request, header_bytes, job->new_key, passphrase, error);
     job->luks = *luks;
     if (result < 0 || (result = start(&beginning, job, MODE_ENCRYPT, error)) < 0)
         return result;
@@ -135,7 +136,8 @@ int convert_begin_reencrypt(struct convert_job *job, const struct volume_spec *s
                      ?: digest_new(&digest, "sha256", job->new_key, error);
     if (result < 0)
         return result;
-    if ((conversion->new_digest = record_take_number(&beginning.room.digest_set, "digests", error)) < 0)
+    if ((conversion->new_digest =
+             record_take_number(&beginning.room.digest_set, "digests", error)) < 0)
         return conversion->new_digest;
     memcpy(conversion->new.cipher, spec->cipher, sizeof spec->cipher);
     conversion->new.sector_bytes = spec->sector_bytes;
@@ -173,13 +175,31 @@ static int move_first_piece(const struct convert_job *job, const struct conversi
                ?: key_area_scramble(job->data, bytes, copies_end - MIN(bytes, copies_end), error);
 }
 
+/* Until its own header is overwritten the volume can be used, and changed. */
+static int check_export(const struct convert_job *job, struct error *error)
+{
+    const struct volume_spec *spec = &luks_summary(job->luks)->spec;
+    if (job->header == job->data || spec->offset_bytes < luks_header_bytes(job->luks))
+        return error_set(error, EUCLEAN, "the header was not exported from its volume");
+    auto_release(luks_free) struct luks *own = NULL;
+    int result = luks_read(&own, job->data, error);
+    if (result == -EMEDIUMTYPE || result == -EUCLEAN)
+        return 0;
+    if (result < 0 || (luks_same_volume(own, job->luks) &&
+                       luks_summary(own)->spec.area_bytes == spec->area_bytes))
+        return result;
+    return error_set(error, EINVAL,
+                     "the header's file is of another volume, or from before this one changed" HINT
+                     "check both paths, or name a new file");
+}
+
 int convert_begin_decrypt(struct convert_job *job, struct error *error)
 {
     const struct conversion *exported = luks_conversion(job->luks);
     auto_clear(beginning_clear) struct beginning beginning = { 0 };
     struct conversion *conversion = &beginning.conversion;
     int result = start(&beginning, job, MODE_DECRYPT, error);
-    if (result < 0)
+    if (result < 0 || (exported && (result = check_export(job, error)) < 0))
         return result;
     uint64_t offset = conversion->old.offset_bytes;
     conversion->new = plaintext_at(exported ? 0 : offset);
@@ -191,11 +211,9 @@ int convert_begin_decrypt(struct convert_job *job, struct error *error)
         conversion->shift_bytes = offset;
         conversion->moved = conversion->old;
         conversion->moved.offset_bytes = 0;
-        conversion->moved.area_bytes = MIN(round_down(MIN(offset, MAX_MOVED_BYTES), STORE_ALIGNMENT),
-                                           beginning.plan.total_bytes);
+        conversion->moved.area_bytes = MIN(
+            round_down(MIN(offset, MAX_MOVED_BYTES), STORE_ALIGNMENT), beginning.plan.total_bytes);
         draft_remove_token(&beginning.draft, exported->token);
-        if (offset < luks_header_bytes(job->luks))
-            return error_set(error, EUCLEAN, "the header was not exported from its volume");
     }
     if ((result = add_record(&beginning, job, error)) == 0 && exported)
         result = move_first_piece(job, conversion, error);

@@ -48,8 +48,8 @@ int convert_export_header(struct convert_job *job, struct store *copy, struct er
 /* Takes the old key, and a header that is detached or exported. */
 int convert_begin_decrypt(struct convert_job *job, struct error *error);
 
-/* For a conversion that is running: set the job's keys from one passphrase, and check the record's
- * digest. keyslots is as for luks_unlock. */
+/* For a conversion that is exported or running: set the job's keys from one passphrase, and check
+ * any record's digest. keyslots is as for luks_unlock. */
 int convert_unlock(struct convert_job *job, const struct secret *passphrase, uint32_t keyslots,
                    struct error *error);
 

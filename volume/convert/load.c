@@ -70,9 +70,9 @@ void load_start(struct load *load, unsigned work)
 /* Go on from at in pieces of that size, up to the first that cannot be read, or to the end. */
 static size_t find_unreadable(const struct load *load, size_t at, size_t piece_bytes)
 {
-    while (at < load->bytes && store_read(load->source.store, load->buffer,
-                                          MIN(load->bytes - at, piece_bytes),
-                                          load->source.offset + at) == 0)
+    while (at < load->bytes &&
+           store_read(load->source.store, load->buffer, MIN(load->bytes - at, piece_bytes),
+                      load->source.offset + at) == 0)
         at += piece_bytes;
     return at;
 }
@@ -97,7 +97,8 @@ int load_wait(struct load *load, struct error *error)
                             load->source.offset, load->source.offset + load->bytes - 1,
                             name_of(load, load->source));
     return error_system(error, load->read_result,
-                        "cannot read byte %" PRIu64 " (512-byte sector %" PRIu64 ")%s" HINT RESCUE_HINT,
+                        "cannot read byte %" PRIu64 " (512-byte sector %" PRIu64
+                        ")%s" HINT RESCUE_HINT,
                         offset, offset / DISK_SECTOR_BYTES, name_of(load, load->source));
 }
 

@@ -7,6 +7,11 @@ uint32_t plan_unit_bytes(const struct conversion *conversion)
     return MAX(conversion->old.sector_bytes, conversion->new.sector_bytes);
 }
 
+unsigned plan_percent(const struct convert_plan *plan)
+{
+    return (unsigned)((double)plan->done_bytes / (double)plan->total_bytes * 100);
+}
+
 uint64_t plan_position(const struct convert_plan *plan, const struct conversion *conversion,
                        uint64_t bytes)
 {

@@ -31,5 +31,8 @@ uint64_t plan_position(const struct convert_plan *plan, const struct conversion 
 /* How far the data at a position moves; 0 if it is converted where it lies. */
 uint64_t plan_distance(const struct conversion *conversion, uint64_t position);
 
+/* Rounded down. */
+unsigned plan_percent(const struct convert_plan *plan);
+
 /* Every step is a multiple of this. */
 uint32_t plan_unit_bytes(const struct conversion *conversion);

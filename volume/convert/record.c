@@ -46,8 +46,8 @@ int record_place_journal(struct convert_job *job, struct draft *draft,
         return (int)end;
     conversion->guard = GUARD_JOURNAL;
     conversion->area_bytes = 0;
-    for (uint64_t at = 2 * job->luks->copy_bytes, bytes; (bytes = key_area_next_gap(room, &at, end));
-         at += bytes) {
+    for (uint64_t at = 2 * job->luks->copy_bytes, bytes;
+         (bytes = key_area_next_gap(room, &at, end)); at += bytes) {
         if (round_down(bytes, LUKS2_AREA_ALIGNMENT) > conversion->area_bytes) {
             conversion->area_offset_bytes = at;
             conversion->area_bytes = round_down(bytes, LUKS2_AREA_ALIGNMENT);

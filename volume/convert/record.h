@@ -10,7 +10,8 @@ int64_t record_store_bytes(const struct convert_job *job, struct error *error);
 /* plan_read and plan_check. */
 int record_read_plan(const struct convert_job *job, struct convert_plan *plan, struct error *error);
 
-/* The lowest number that is not in a set of keyslots, digests or tokens, which gains it; or -ENOSPC.
+/* The lowest number that is not in a set of keyslots, digests or tokens, which gains it; or
+ * -ENOSPC.
  */
 int record_take_number(uint32_t *set, const char *what, struct error *error);
 

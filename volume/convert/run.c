@@ -76,8 +76,8 @@ static int record_done(struct run *run, uint64_t bytes, struct error *error)
 {
     run->plan.flight_bytes = 0;
     run->plan.done_bytes += bytes;
-    return (run->plan.done_bytes < run->plan.total_bytes ? record_commit_plan : tidy_begin)(
-        run->job, &run->plan, error);
+    return (run->plan.done_bytes < run->plan.total_bytes ? record_commit_plan
+                                                         : tidy_begin)(run->job, &run->plan, error);
 }
 
 /* Make the step that is in flight again, from the journal. */
@@ -86,7 +86,8 @@ static int replay(struct run *run, struct error *error)
     uint64_t bytes = run->plan.flight_bytes;
     uint64_t position = plan_position(&run->plan, &run->conversion, bytes);
     if (bytes > run->conversion.area_bytes)
-        return error_set(error, EUCLEAN, "its journal is smaller than the step that was interrupted");
+        return error_set(error, EUCLEAN,
+                         "its journal is smaller than the step that was interrupted");
     return load_carry(aim(run->loads, journal_of(run), position), LOAD_READ | LOAD_CONVERT, bytes,
                       site_of(run, SPAN_NEW, position), error)
                ?: record_done(run, bytes, error);
@@ -198,7 +199,8 @@ static int convert_moved(struct run *run, struct error *error)
 
 static int convert_data(struct convert_job *job, struct error *error)
 {
-    auto_clear(run_clear) struct run run = { .job = job, .conversion = *luks_conversion(job->luks) };
+    auto_clear(run_clear) struct run run = { .job = job,
+                                             .conversion = *luks_conversion(job->luks) };
     int result = record_read_plan(job, &run.plan, error);
     if (result < 0)
         return result;

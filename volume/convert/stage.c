@@ -72,8 +72,9 @@ static int add_record(struct convert_job *job, struct luks **luks, uint64_t plai
     auto_clear(draft_clear) struct draft draft = draft_from(*luks);
     auto_release(luks_free) struct luks *bare = TAKE(*luks);
     job->luks = bare;
-    int result = record_finish_draft(job, &draft, &conversion,
-                                     &(struct convert_plan){ .total_bytes = plain_bytes }, luks, error);
+    int result =
+        record_finish_draft(job, &draft, &conversion,
+                            &(struct convert_plan){ .total_bytes = plain_bytes }, luks, error);
     job->luks = *luks;
     return result;
 }
@@ -202,9 +203,11 @@ int stage_install(struct convert_job *job, struct error *error)
     for (int number = 0; result == 0 && number < LUKS_MAX_KEYSLOTS; number++) {
         const struct luks_keyslot *keyslot = luks_keyslot(luks, number);
         if (keyslot && number == conversion->keyslot)
-            result = key_area_scramble(job->data, keyslot->offset_bytes, keyslot->area_bytes, error);
+            result =
+                key_area_scramble(job->data, keyslot->offset_bytes, keyslot->area_bytes, error);
         else if (keyslot)
-            result = key_area_copy(job->data, stage, keyslot->offset_bytes, keyslot->area_bytes, error);
+            result =
+                key_area_copy(job->data, stage, keyslot->offset_bytes, keyslot->area_bytes, error);
     }
     luks->damage[0] = '\0';
     return result ?: luks2_write(luks, job->data, 0, error);

@@ -64,7 +64,8 @@ static int wipe(struct convert_job *job, const struct conversion *tidying,
     bool is_unused = (job->header != job->data || start >= luks_header_bytes(job->luks)) &&
                      (end <= spec->offset_bytes ||
                       (spec->area_bytes && start >= spec->offset_bytes + spec->area_bytes));
-    int result = tidy_key_area(job->luks, job->header, 2 * job->luks->copy_bytes, header_end, error);
+    int result =
+        tidy_key_area(job->luks, job->header, 2 * job->luks->copy_bytes, header_end, error);
     if (result == 0 && start < end && is_unused && tidying->mode != MODE_DECRYPT)
         result = key_area_scramble(job->data, start, end - start, error);
     return result;
@@ -74,8 +75,9 @@ static int wipe(struct convert_job *job, const struct conversion *tidying,
 static int shorten(struct convert_job *job, const struct conversion *tidying, uint64_t data_end,
                    uint64_t store_bytes, struct error *error)
 {
-    if (!job->shorten_data || !tidying->vacated_bytes || tidying->vacated_offset_bytes != data_end ||
-        store_bytes == data_end || store_bytes - data_end > tidying->vacated_bytes + STORE_ALIGNMENT)
+    if (!job->shorten_data || !tidying->vacated_bytes ||
+        tidying->vacated_offset_bytes != data_end || store_bytes == data_end ||
+        store_bytes - data_end > tidying->vacated_bytes + STORE_ALIGNMENT)
         return 0;
     return record_flush_data(job, error) ?: job->shorten_data(job, data_end, error);
 }
@@ -89,8 +91,10 @@ int tidy_run(struct convert_job *job, struct error *error)
     if (store_bytes < 0)
         return (int)store_bytes;
     bool is_attached = job->header == job->data;
-    if ((uint64_t)store_bytes < data_end || (is_attached && spec.offset_bytes < luks_header_bytes(job->luks)) ||
-        (!is_attached && (uint64_t)store_bytes != tidying.store_bytes && (uint64_t)store_bytes != data_end))
+    if ((uint64_t)store_bytes < data_end ||
+        (is_attached && spec.offset_bytes < luks_header_bytes(job->luks)) ||
+        (!is_attached && (uint64_t)store_bytes != tidying.store_bytes &&
+         (uint64_t)store_bytes != data_end))
         return error_set(error, EUCLEAN,
                          "the header was converting something of another size" HINT
                          "check that the data and the header belong together");
@@ -114,7 +118,8 @@ int convert_check_abandon(const struct convert_job *job, struct error *error)
     const char *verb = conversion_verb(conversion->mode);
     struct convert_plan plan;
     int64_t store_bytes = record_store_bytes(job, error);
-    int result = store_bytes < 0 ? (int)store_bytes : plan_read(&plan, job->luks, store_bytes, error);
+    int result =
+        store_bytes < 0 ? (int)store_bytes : plan_read(&plan, job->luks, store_bytes, error);
     if (result < 0)
         return result;
     if (plan.done_bytes || plan.flight_bytes)

@@ -10,7 +10,8 @@ static int unlock_digest(const struct convert_job *job, int digest, const struct
     /* One keyslot has at most one of the two keys, and leaves the other to be sought in all. */
     if (!(keyslots & job->luks->content.digests[digest].keyslots))
         keyslots = luks_keyslot_set(LUKS_ANY_KEYSLOT);
-    return MIN(luks_unlock_digest(job->luks, job->header, digest, passphrase, keyslots, key, error), 0);
+    return MIN(luks_unlock_digest(job->luks, job->header, digest, passphrase, keyslots, key, error),
+               0);
 }
 
 static int verify(const struct convert_job *job, struct error *error)
@@ -48,6 +49,9 @@ int convert_unlock(struct convert_job *job, const struct secret *passphrase, uin
                    struct error *error)
 {
     const struct conversion *conversion = luks_conversion(job->luks);
+    if (conversion->phase == PHASE_EXPORTED)
+        return unlock_digest(job, job->luks->content.data_digest, passphrase, keyslots,
+                             &job->old_key, error);
     struct convert_plan plan;
     int result = record_read_plan(job, &plan, error);
     if (result < 0)

@@ -94,11 +94,16 @@ int luks_backup(struct luks_image source, struct store *backup, struct error *er
     return error_set(error, EBUSY, "another program changed the header meanwhile" HINT "try again");
 }
 
+static bool has_known_data(const struct luks_content *content)
+{
+    return !content->is_opaque || content->conversion.phase == PHASE_EXPORTED;
+}
+
 /* Reencryption keeps the UUID, but not the digest. */
 bool luks_same_volume(const struct luks *a, const struct luks *b)
 {
     const struct luks_content *one = &a->content, *other = &b->content;
-    if (one->is_opaque || other->is_opaque || strcmp(a->uuid, b->uuid) != 0)
+    if (!has_known_data(one) || !has_known_data(other) || strcmp(a->uuid, b->uuid) != 0)
         return false;
     const struct volume_spec *x = &one->summary.spec, *y = &other->summary.spec;
     return memcmp(one->digests[one->data_digest].value, other->digests[other->data_digest].value,

@@ -112,7 +112,8 @@ static int wipe_keyslot(const struct luks *luks, struct store *store,
     if (end < 0)
         return end;
     uint64_t start = MIN(old->offset_bytes, (uint64_t)end);
-    int result = key_area_scramble(store, start, MIN(old->area_bytes, end - start), error) ?: key_area_flush(store, error);
+    int result = key_area_scramble(store, start, MIN(old->area_bytes, end - start), error)
+                     ?: key_area_flush(store, error);
     return result < 0 ? error_prefix(error, "the old key no longer opens, but was not wiped") : 0;
 }
 

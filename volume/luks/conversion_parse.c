@@ -184,10 +184,13 @@ static void parse_spans(struct conversion *conversion, const struct luks_content
         bool is_behind = conversion->is_backward ? number > 0 : number < count - 1;
         if (in_flight ? !is_new : !is_old && !is_new)
             fields_reject(table, decimal(number).text, "is neither the old volume nor the new");
-        if (spec.area_bytes ? spec.area_bytes > INT64_MAX - position : in_flight || number < count - 1)
+        if (spec.area_bytes ? spec.area_bytes > INT64_MAX - position
+                            : in_flight || number < count - 1)
             fields_reject(&segment, "size", "is impossible there");
         conversion->spans[conversion->span_count++] = (struct span){
-            in_flight ? SPAN_IN_FLIGHT : is_new && (!is_old || is_behind) ? SPAN_NEW : SPAN_OLD,
+            in_flight                          ? SPAN_IN_FLIGHT
+            : is_new && (!is_old || is_behind) ? SPAN_NEW
+                                               : SPAN_OLD,
             spec.area_bytes,
         };
         position += spec.area_bytes;
@@ -239,7 +242,8 @@ static void summarize(struct luks_content *content)
     content->data_digest =
         conversion->new_digest >= 0 ? conversion->new_digest : conversion->old_digest;
     uint32_t keyslots = content->digests[content->data_digest].keyslots;
-    content->summary.key_bytes = keyslots ? content->keyslots[__builtin_ctz(keyslots)].key_bytes : 0;
+    content->summary.key_bytes =
+        keyslots ? content->keyslots[__builtin_ctz(keyslots)].key_bytes : 0;
     if (conversion->old_digest >= 0)
         keyslots |= content->digests[conversion->old_digest].keyslots;
     for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++)

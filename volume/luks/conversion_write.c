@@ -28,9 +28,10 @@ void draft_remove_token(struct draft *draft, int number)
 void draft_set_record(struct draft *draft, const struct conversion *conversion,
                       const struct luks_digest *record_digest)
 {
-    put_list(draft, draft_put(draft, table(draft, "config"), "requirements", json_object_new_object()),
-             "mandatory",
-             conversion->version == 3 ? CONVERSION_REQUIREMENT "-v3" : CONVERSION_REQUIREMENT "-v2");
+    put_list(
+        draft, draft_put(draft, table(draft, "config"), "requirements", json_object_new_object()),
+        "mandatory",
+        conversion->version == 3 ? CONVERSION_REQUIREMENT "-v3" : CONVERSION_REQUIREMENT "-v2");
 
     struct json_object *keyslot = draft_row(draft, "keyslots", conversion->keyslot);
     draft_put_text(draft, keyslot, "type", "reencrypt");
@@ -69,7 +70,8 @@ void draft_set_spans(struct draft *draft, const struct conversion *conversion)
     clear_segments(draft);
     for (uint64_t position = 0; number < (int)conversion->span_count; number++) {
         const struct span *span = &conversion->spans[number];
-        struct volume_spec spec = conversion_segment(conversion, span->state, position, span->bytes);
+        struct volume_spec spec =
+            conversion_segment(conversion, span->state, position, span->bytes);
         struct json_object *segment =
             draft_set_segment(draft, number, &spec, span->state == SPAN_OLD ? old : new);
         position += span->bytes;

@@ -18,7 +18,7 @@ void draft_clear(struct draft *draft)
 }
 
 struct json_object *draft_put(struct draft *draft, struct json_object *object, const char *name,
-                               struct json_object *value)
+                              struct json_object *value)
 {
     if (object && value && json_object_object_add(object, name, value) == 0)
         return value;
@@ -39,19 +39,19 @@ struct json_object *draft_row(struct draft *draft, const char *table, int number
 }
 
 void draft_put_text(struct draft *draft, struct json_object *object, const char *name,
-                     const char *text)
+                    const char *text)
 {
     draft_put(draft, object, name, json_object_new_string(text));
 }
 
 void draft_put_u32(struct draft *draft, struct json_object *object, const char *name,
-                    uint32_t value)
+                   uint32_t value)
 {
     draft_put(draft, object, name, json_object_new_int64(value));
 }
 
 void draft_put_base64(struct draft *draft, struct json_object *object, const char *name,
-                       const uint8_t *data, size_t bytes)
+                      const uint8_t *data, size_t bytes)
 {
     char text[sodium_base64_ENCODED_LEN(MAX(KDF_MAX_SALT_BYTES, LUKS_MAX_DIGEST_BYTES),
                                         sodium_base64_VARIANT_ORIGINAL)];

@@ -22,7 +22,7 @@ int luks_format_check(const struct luks_format_request *request, struct error *e
     if (spec->iv_large_sectors)
         return error_set(error, EINVAL, "IVs that count sectors are only for plain mode");
     if (spec->offset_bytes % LUKS2_AREA_ALIGNMENT ||
-        (spec->offset_bytes && spec->offset_bytes < (uint64_t)LUKS_DEFAULT_HEADER_BYTES))
+        (spec->offset_bytes && spec->offset_bytes < LUKS_DEFAULT_HEADER_BYTES))
         return error_set(error, EINVAL, "the data must start at a multiple of 4 KiB, from %s on",
                          size_text(LUKS_DEFAULT_HEADER_BYTES).text);
     if (spec->area_bytes % spec->sector_bytes)

@@ -70,7 +70,8 @@ uint64_t key_area_next_free(const struct luks_content *content, uint64_t start, 
 uint64_t key_area_next_gap(const struct luks_content *content, uint64_t *start, uint64_t end)
 {
     *start = key_area_next_free(content, *start, 1);
-    for (int number; *start < end && (number = occupant(content, content->keyslot_set, *start, end - *start)) >= 0;)
+    for (int number; *start < end &&
+                     (number = occupant(content, content->keyslot_set, *start, end - *start)) >= 0;)
         end = content->keyslots[number].offset_bytes;
     return end - MIN(*start, end);
 }

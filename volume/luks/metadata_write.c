@@ -62,7 +62,10 @@ struct draft draft_new(const struct volume_spec *spec, const struct luks_digest 
     draft_set_segment(draft, 0, spec, 0);
     draft_set_header_bytes(draft, LUKS2_MIN_COPY_BYTES, header_bytes);
     if (spec->allow_discards)
-        draft_append(draft, draft_put(draft, draft_child(draft, draft->json, "config"), "flags", json_object_new_array()), "allow-discards");
+        draft_append(draft,
+                     draft_put(draft, draft_child(draft, draft->json, "config"), "flags",
+                               json_object_new_array()),
+                     "allow-discards");
     return new;
 }
 
@@ -93,8 +96,8 @@ void draft_set_keyslot(struct draft *draft, int number, const struct luks_keyslo
 
 void draft_move_keyslot(struct draft *draft, int number, uint64_t offset_bytes)
 {
-    draft_put_text(draft, draft_child(draft, draft_row(draft, "keyslots", number), "area"), "offset",
-             decimal(offset_bytes).text);
+    draft_put_text(draft, draft_child(draft, draft_row(draft, "keyslots", number), "area"),
+                   "offset", decimal(offset_bytes).text);
 }
 
 static void unlist_keyslot(struct json_object *table, const char *name)
@@ -134,5 +137,5 @@ void draft_remove_keyslot(struct draft *draft, int number)
 void draft_set_area_bytes(struct draft *draft, uint64_t area_bytes)
 {
     draft_put_text(draft, draft_row(draft, "segments", 0), "size",
-             area_bytes ? decimal(area_bytes).text : "dynamic");
+                   area_bytes ? decimal(area_bytes).text : "dynamic");
 }

@@ -1,9 +1,9 @@
 /* Which keyslots to try, in which order, and what to say when none opens. */
 #include "volume/luks/keyslot.h"
 
-static int try_keyslot(const struct luks *luks, struct store *store, const struct luks_digest *digest,
-                       const struct secret *passphrase, int number, struct secret **made,
-                       struct error *error)
+static int try_keyslot(const struct luks *luks, struct store *store,
+                       const struct luks_digest *digest, const struct secret *passphrase,
+                       int number, struct secret **made, struct error *error)
 {
     const struct luks_keyslot *keyslot = luks_keyslot(luks, number);
     auto_release(secret_free) struct secret *key = NULL;
@@ -18,8 +18,8 @@ static int try_keyslot(const struct luks *luks, struct store *store, const struc
 }
 
 /* Fill order with the keyslots to try; returns how many. holders have the key. */
-static int list_candidates(const struct luks *luks, uint32_t holders, uint32_t keyslots, int order[LUKS_MAX_KEYSLOTS],
-                           struct error *error)
+static int list_candidates(const struct luks *luks, uint32_t holders, uint32_t keyslots,
+                           int order[LUKS_MAX_KEYSLOTS], struct error *error)
 {
     if (__builtin_popcount(keyslots) == 1) {
         int wanted = __builtin_ctz(keyslots);
@@ -36,8 +36,7 @@ static int list_candidates(const struct luks *luks, uint32_t holders, uint32_t k
     for (int priority = LUKS_PRIORITY_PREFER; priority > LUKS_PRIORITY_IGNORE; priority--) {
         for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++) {
             const struct luks_keyslot *keyslot = luks_keyslot(luks, number);
-            if ((holders & keyslots & bit(number)) &&
-                (int)keyslot->priority == priority)
+            if ((holders & keyslots & bit(number)) && (int)keyslot->priority == priority)
                 order[count++] = number;
         }
     }
@@ -106,5 +105,6 @@ int luks_unlock(const struct luks *luks, struct store *store, const struct secre
 {
     if (luks->content.unsupported[0])
         return luks_volume_spec(luks, true, &(struct volume_spec){ 0 }, error);
-    return luks_unlock_digest(luks, store, luks->content.data_digest, passphrase, keyslots, key, error);
+    return luks_unlock_digest(luks, store, luks->content.data_digest, passphrase, keyslots, key,
+                              error);
 }

@@ -1,0 +1,262 @@
+#include "base/fd.h"
+#include "base/size.h"
+#include "base/text.h"
+#include "daemon/image/content.h"
+#include "daemon/key/unlock.h"
+#include "daemon/system/report.h"
+#include "daemon/system/terminal.h"
+#include "daemon/verbs/convert.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#define TRIES 3
+/* It reaches the start of a first partition. */
+#define SAMPLE_BYTES (2 * MIB)
+
+/* The passphrases of the keyslots that are to stay. */
+struct keyring {
+    struct convert_heirs heirs;
+    uint32_t missing; /* the keyslots that have none yet */
+};
+
+static void keyring_clear(struct keyring *keyring)
+{
+    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++)
+        secret_free((struct secret *)keyring->heirs.passphrases[number]);
+}
+
+static int keep(struct keyring *keyring, int number, const struct secret *passphrase,
+                struct error *error)
+{
+    keyring->missing &= ~luks_keyslot_set(number);
+    keyring->heirs.passphrases[number] = secret_copy(passphrase->data, passphrase->bytes);
+    return keyring->heirs.passphrases[number] ? 0 : error_no_memory(error);
+}
+
+/* Keep each of these keyslots that it opens. Returns how many, or a failure. */
+static int offer(struct keyring *keyring, const struct image *image, uint32_t keyslots,
+                 const struct secret *passphrase, struct error *error)
+{
+    int count = 0;
+    for (; keyslots; keyslots &= keyslots - 1) {
+        int number = __builtin_ctz(keyslots);
+        auto_release(secret_free) struct secret *key = NULL;
+        int result = luks_unlock(image->luks, image->header->store, passphrase,
+                                 luks_keyslot_set(number), &key, error);
+        secret_wipe_stack();
+        if (result < 0 && result != -EKEYREJECTED)
+            report_warning("cannot try %s", error->message);
+        if (result >= 0 && keep(keyring, number, passphrase, error) < 0)
+            return -ENOMEM;
+        count += result >= 0;
+    }
+    return count;
+}
+
+static int ask_for_keyslot(struct keyring *keyring, const struct image *image, int number,
+                           struct error *error)
+{
+    char prompt[96];
+    snprintf(prompt, sizeof prompt, "Passphrase of keyslot %d, or just Enter to lose it: ", number);
+    for (int try = 1; try <= TRIES; try++) {
+        auto_release(secret_free) struct secret *typed = NULL;
+        int result = terminal_read_line(prompt, false, &typed, error);
+        if (result < 0 || typed->bytes == 0)
+            return result;
+        if ((result = offer(keyring, image, luks_keyslot_set(number), typed, error)) != 0)
+            return MIN(result, 0);
+        report_note("that does not open keyslot %d", number);
+    }
+    return error_set(error, EKEYREJECTED,
+                     "wrong passphrase for keyslot %d" HINT "nothing was changed; try again",
+                     number);
+}
+
+static int read_piped_lines(struct keyring *keyring, const struct image *image, struct error *error)
+{
+    for (unsigned number = 2; keyring->missing; number++) {
+        auto_release(secret_free) struct secret *line = NULL;
+        int result = terminal_read_line("", false, &line, error);
+        if (result < 0 || line->bytes == 0 ||
+            (result = offer(keyring, image, keyring->missing, line, error)) < 0)
+            return result;
+        if (result == 0)
+            return error_set(error, EKEYREJECTED,
+                             "line %u of standard input opens no further keyslot" HINT
+                             "nothing was changed; give one passphrase a line",
+                             number);
+    }
+    return 0;
+}
+
+static int gather(struct keyring *keyring, struct convert_task *task, struct error *error)
+{
+    struct image *image = task->image;
+    const struct key_request *request = &task->options->key;
+    for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++)
+        if (luks_keyslot(image->luks, number) && luks_keyslot(image->luks, number)->opens_data)
+            keyring->missing |= luks_keyslot_set(number);
+    auto_release(secret_free) struct secret *first = NULL;
+    int result =
+        key_unlock(image, request, &first, error) ?: keep(keyring, image->keyslot, first, error);
+    if (result < 0 || request->keyslot != LUKS_ANY_KEYSLOT ||
+        (result = offer(keyring, image, keyring->missing, first, error)) < 0)
+        return result;
+    if (!isatty(STDIN_FILENO))
+        return request->file ? 0 : read_piped_lines(keyring, image, error);
+    result = 0;
+    for (uint32_t set = keyring->missing; set && result == 0; set &= set - 1)
+        result = ask_for_keyslot(keyring, image, __builtin_ctz(set), error);
+    return result;
+}
+
+/* libblkid reads only descriptors. This one is on no disk, and has no name. */
+static int check_content(const struct image *image, uint32_t sector_bytes, struct error *error)
+{
+    auto_release(volume_free) struct volume *volume = NULL;
+    int result = image_open_volume(image, IMAGE_READONLY, &volume, error);
+    if (result < 0)
+        return result;
+    uint64_t volume_bytes = volume_size_bytes(volume);
+    size_t bytes = MIN(volume_bytes, SAMPLE_BYTES);
+    auto_close int fd = memfd_create("sample", MFD_CLOEXEC);
+    void *sample = fd < 0 || ftruncate(fd, (off_t)volume_bytes) < 0
+                       ? MAP_FAILED
+                       : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (sample == MAP_FAILED)
+        return error_no_memory(error);
+    if ((result = volume_read(volume, sample, bytes, 0)) < 0) {
+        error_system(error, result, "cannot read its start");
+    } else {
+        const struct place inside = { .kind = PLACE_FILE, .fd = fd, .bytes = volume_bytes };
+        const struct contents contents = content_at(&inside, 0);
+        result = content_check_sector(&inside, &contents, sector_bytes, error);
+    }
+    explicit_bzero(sample, bytes);
+    munmap(sample, bytes);
+    return result;
+}
+
+static int confirm(const struct convert_task *task, uint32_t lost, const struct cipher_spec *cipher,
+                   uint32_t sector_bytes, struct error *error)
+{
+    const struct image *image = task->image;
+    if (lost)
+        report_warning("these will be lost: %s", luks_keyslots_text(lost).text);
+    for (int number = 0; number < LUKS_MAX_TOKENS; number++) {
+        const struct luks_token *token = luks_token(image->luks, number);
+        if (token && token->keyslots && !(token->keyslots & ~lost))
+            report_warning("so will token %d (%s); bind it again afterwards", number, token->type);
+    }
+    return terminal_confirm(task->options->force, error,
+                            "all %s of %s will be encrypted again under a new volume key, with %s "
+                            "and %u-byte sectors; today's header backups will no longer fit it",
+                            size_text(image_usable_bytes(image, &image->spec)).text,
+                            image->data.name, cipher->name, sector_bytes);
+}
+
+static bool is_given(const struct kdf_request *kdf)
+{
+    return kdf->type || kdf->hash || kdf->time_ms || kdf->iterations || kdf->memory_kib ||
+           kdf->lanes;
+}
+
+static int begin(struct convert_task *task, struct error *error)
+{
+    const struct options *options = task->options;
+    struct image *image = task->image;
+    int result = convert_check_volume(task, error) ?: kdf_request_check(&options->kdf, error);
+    if (result < 0)
+        return result;
+    struct volume_spec spec = image->spec;
+    struct cipher_spec cipher;
+    size_t key_bytes = luks_summary(image->luks)->key_bytes;
+    if ((result = convert_choose_cipher(options, spec.cipher, &cipher, &key_bytes, error)) < 0)
+        return result;
+    if (options->image.encryption.cipher)
+        TEXT_COPY(spec.cipher, cipher.luks_name);
+    spec.sector_bytes = options->image.encryption.sector_bytes ?: spec.sector_bytes;
+    if (image_usable_bytes(image, &image->spec) % spec.sector_bytes) {
+        error_set(error, EINVAL,
+                  "its size is not a multiple of %u bytes" HINT "leave out --sector-size",
+                  spec.sector_bytes);
+        return convert_blame(task, -EINVAL, error);
+    }
+
+    auto_clear(keyring_clear) struct keyring keyring = {
+        .heirs.kdf = is_given(&options->kdf) ? &options->kdf : NULL,
+    };
+    if ((result = gather(&keyring, task, error)) == 0 &&
+        spec.sector_bytes != image->spec.sector_bytes)
+        result = convert_blame(task, check_content(image, spec.sector_bytes, error), error);
+    if (result < 0 ||
+        (result = confirm(task, keyring.missing, &cipher, spec.sector_bytes, error)) < 0)
+        return result;
+    task->job.old_key = TAKE(image->key);
+    if (!(task->job.new_key = secret_random(key_bytes)))
+        return error_no_memory(error);
+    return convert_blame(task, convert_begin_reencrypt(&task->job, &spec, &keyring.heirs, error),
+                         error);
+}
+
+static int abandon(struct convert_task *task, struct error *error)
+{
+    const struct image *image = task->image;
+    const struct conversion *conversion = luks_conversion(image->luks);
+    int result = conversion ? convert_check_abandon(&task->job, error)
+                            : luks_volume_spec(image->luks, true, &(struct volume_spec){ 0 }, error)
+                                  ?: error_set(error, EINVAL, "it has no conversion to abandon");
+    if (result < 0)
+        return error_prefix(error, "%s", image->data.name);
+    result = convert_confirm_unguarded(task, error)
+                 ?: terminal_confirm(task->options->force, error,
+                                     "the %sion of %s will be dropped, and the volume be as before",
+                                     conversion_verb(conversion->mode), image->data.name)
+                 ?: convert_ask(task, convert_unlock_old, error);
+    if (result < 0)
+        return result;
+    if (convert_abandon(&task->job, error) < 0)
+        return error_prefix(error, "%s", image->header->name);
+    report_line("Abandoned the conversion of %s", image->data.name);
+    return 0;
+}
+
+static int convert(struct convert_task *task, struct error *error)
+{
+    int result = convert_open_volume(task, error);
+    if (result < 0 || task->options->abandon)
+        return result ?: abandon(task, error);
+    const struct image *image = task->image;
+    result = luks_conversion(image->luks) ? convert_resume(task, error)
+                                          : begin(task, error) ?: convert_finish(task, error);
+    if (result == -ENOTSUP && luks_conversion(image->luks) &&
+        convert_check_abandon(&task->job, &(struct error){ 0 }) == 0 &&
+        luks_conversion(image->luks)->mode == MODE_REENCRYPT)
+        return error_hint(
+            error, "nothing is converted yet; to drop the run: nbdcrypt reencrypt %s --abandon",
+            image->words);
+    if (result < 0)
+        return result;
+    report_line("Reencrypted %s under a new volume key", image->data.name);
+    report_hint("earlier header backups no longer fit it; make a new one with: %snbdcrypt header "
+                "backup %s FILE",
+                process_sudo(), image->words);
+    return 0;
+}
+
+static int reencrypt(const struct options *options, struct error *error)
+{
+    return convert_main(options, MODE_REENCRYPT, convert, error);
+}
+
+const struct verb verb_reencrypt = {
+    .name = "reencrypt",
+    .operands = "IMAGE",
+    .summary = "give a volume a new volume key, or another cipher",
+    .details =
+        "Asks for each keyslot's passphrase, and names those that would be lost; --key-slot\n"
+        "keeps only one. The cipher, the sector size and each key's cost stay as they are\n"
+        "unless they are given. After Ctrl-C or a power cut, the same command carries on.",
+    .run = reencrypt,
+};
