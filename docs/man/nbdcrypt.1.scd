@@ -34,6 +34,9 @@ sudo nbdcrypt close ~/private
 nbdcrypt check disk.img --repair
 nbdcrypt grow disk.img --size +500M --resize-filesystem
 
+nbdcrypt encrypt plain.img
+nbdcrypt reencrypt disk.img --cipher aes-xts
+
 nbdcrypt header backup disk.img /media/elsewhere/disk.header
 nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 ```
@@ -50,6 +53,36 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	or is interrupted, a new file never appears, and an existing file or disk
 	that it had begun to write is left without a header. If only *--filesystem*
 	fails, the volume stays.
+
+*encrypt* _IMAGE_
+	Turn a plain filesystem or disk image into a volume; see *CONVERSIONS*. It
+	takes *format*'s options for the key, the cipher and the label, and
+	*--allow-discards*. The sector size suits the content unless it is given.
+	What is already a volume gives status 4.
+
+	A file is rounded up to whole sectors, and grows by 16 MiB; meanwhile, by
+	32 MiB and 4 KiB. A disk needs 32 MiB free at its end, and ext2, ext3 and
+	ext4 are checked and shrunk for that. Shrinking is the one step that has no
+	journal: a power cut there may need *e2fsck -f*. With *--header*, a new
+	file, nothing moves.
+
+*reencrypt* _IMAGE_
+	Give a volume a new volume key; see *CONVERSIONS*. The label, UUID and flags
+	stay, and so do the cipher, the sector size and each keyslot's cost unless
+	they are given. One option of key derivation sets all of it afresh, as for a
+	new keyslot. Earlier header backups no longer fit.
+
+	A keyslot stays only if its passphrase is given. A terminal is asked for
+	each; piped input is one passphrase a line; without a terminal, *--key-file*
+	is the only key. *--key-slot* keeps only that slot. The keyslots and tokens
+	that would be lost are named first.
+
+*decrypt* _IMAGE_ *--header* _FILE_
+	Turn a volume back into its plaintext; see *CONVERSIONS*. _FILE_ is a new
+	file that holds the header meanwhile, or the volume's detached header. Until
+	the end the data is lost without it, so it must outlast a restart: not in
+	_/tmp_ or a tmpfs. Then it is removed. A file that the volume filled is cut
+	to the size of its plaintext.
 
 *mount* _IMAGE_ _DIRECTORY_
 	Open the volume and mount its filesystem. What lies on removable media or
@@ -90,7 +123,9 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 *info* _IMAGE_
 	Show what a volume is. Needs no key. One that nbdcrypt cannot open is
 	described too, with status 4. If the disk's length is an obstacle to
-	dm-crypt, it says so; in JSON that is *dm_crypt_obstacle*.
+	dm-crypt, it says so; in JSON that is *dm_crypt_obstacle*. It shows how far
+	an unfinished conversion has come; in JSON, *conversion* is null, or has
+	*mode* (encrypt, reencrypt or decrypt), *done_bytes* and *total_bytes*.
 
 *key add*, *key change*, *key remove*, *key list*, *key test* _IMAGE_
 	Manage the keys, even of an open volume. If power fails during a change,
@@ -154,6 +189,28 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	Measure each cipher on one core, beside OpenSSL's AES-256-XTS, and recommend
 	one.
 
+# CONVERSIONS
+
+*encrypt*, *reencrypt* and *decrypt* ask, and then rewrite every sector in
+place. A sparse image becomes fully allocated. They refuse what is in use, an
+address, an authenticated volume or cipher, and LUKS1.
+
+Ctrl-C pauses at the end of a step. After that, a kill or a power cut, the same
+command carries on. A bad block stops the run: copy the disk with *ddrescue*(1),
+and carry on with the copy.
+
+Never mount a drive while its conversion is unfinished, even if it looks
+mountable, as in the first step of *encrypt --header* and the last of *decrypt*.
+Meanwhile *info*, *key list* and *header backup* work, though nbdcrypt does not
+restore such a backup. *header restore* needs *--force*, and loses all that is
+converted. Other commands give status 4.
+
+nbdcrypt finishes a run that *cryptsetup*(8) began, but nothing recovers one
+with *--resilience none* that was killed, and *checksum* cannot tell a torn
+sector. cryptsetup finishes nbdcrypt's, except while *encrypt* puts the header
+in place, between *decrypt*'s export of the header and its first record, and
+during the final wiping.
+
 # OPTIONS
 
 ## Keys
@@ -172,7 +229,8 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 	credential.
 
 *--key-slot* _NUMBER_, *-S*
-	Use only this keyslot. For *format* and *key add*, where the new key goes.
+	Use only this keyslot. For *format*, *encrypt* and *key add*, where the new
+	key goes. *reencrypt* drops all others.
 
 *--pbkdf* argon2id|argon2i|pbkdf2, *--hash* _NAME_
 	How a new keyslot derives its key; argon2id and sha256 by default.
@@ -228,10 +286,15 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 	Up to 47 bytes to find the volume by.
 
 *--sector-size* _BYTES_
-	512, 1024, 2048 or 4096 (the default).
+	512, 1024, 2048 or 4096 (*format*'s default). *encrypt* and *reencrypt* refuse
+	one that the content could not be mounted with.
 
 *--key-size* _BITS_
 	The size of the volume key, where the cipher offers a choice.
+
+*--abandon*
+	Have *reencrypt* drop a run that has converted and moved nothing, such as one
+	that cryptsetup began and could not go on with. The volume is then as before.
 
 *--header* _FILE_
 	The header is in this file, and _IMAGE_ holds only data. Writing is refused
@@ -258,7 +321,8 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 
 *--allow-discards*
 	Pass TRIM on to the disk, which then shows what is unused. Given to
-	*format*, it is stored in the header. The FUSE routes never discard.
+	*format* or *encrypt*, it is stored in the header. The FUSE routes never
+	discard.
 
 *--direct*, *--no-direct*
 	Keep the ciphertext out of the page cache, or let it in. A block device is
@@ -352,6 +416,9 @@ relative path to a file on this machine counts from the working directory;
 :  Busy
 |  6
 :  Data failed its authentication
+
+A conversion that Ctrl-C has paused dies of the signal, which a shell shows as
+130.
 
 # LIMITS
 
