@@ -83,7 +83,8 @@ int place_measure(struct place *place, struct error *error)
     if (place->kind != PLACE_REMOTE) {
         place->store = NULL;
         store_free(TAKE(place->whole));
-        if (file_store_new(&place->whole, place->fd, NULL, error) < 0)
+        struct file_store_settings direct = { IO_ENGINE_PREAD, true };
+        if (file_store_new(&place->whole, place->fd, place->is_direct ? &direct : NULL, error) < 0)
             return error_prefix(error, "%s", place->name);
     }
     place->bytes = (uint64_t)MAX(store_size(place->whole), 0);
@@ -93,6 +94,12 @@ int place_measure(struct place *place, struct error *error)
     place->store = place->partition ? window_store_new(place->whole, place->bytes, place->offset)
                                     : place->whole;
     return place->store ? 0 : error_no_memory(error);
+}
+
+int place_bypass_cache(struct place *place, struct error *error)
+{
+    place->is_direct = true;
+    return place_measure(place, error);
 }
 
 int place_open(struct place *place, const char *name, const char *path, uint32_t partition,

@@ -20,6 +20,7 @@ struct place {
     uint64_t bytes;      /* of store, when it was opened or resized */
     struct store *store; /* the partition, or else whole */
     struct store *whole;
+    bool is_direct;         /* its stores bypass the page cache, if they can */
     int fd;                 /* carries the lock; -1 if it is remote */
     struct address address; /* if it is remote */
     int64_t shorter_bytes;  /* what a file had before it was lengthened, or -1 */
@@ -51,6 +52,9 @@ bool place_is_resizable(const struct place *place);
 
 /* Replace the stores, which refuse to write once a file is shorter than they first saw it. */
 int place_measure(struct place *place, struct error *error);
+
+/* Replace them with ones for a long job, whose data nobody will read again soon. */
+int place_bypass_cache(struct place *place, struct error *error);
 
 /* Give it that length, and measure it. */
 int place_resize(struct place *place, uint64_t bytes, bool durably, struct error *error);

@@ -377,9 +377,10 @@ int convert_finish(struct convert_task *task, struct error *error)
     const char *verb = conversion_verb(task->mode);
     char action[16];
     snprintf(action, sizeof action, "%sing", verb);
-    int result = lock_conversion(task, error);
+    int result = lock_conversion(task, error) ?: place_bypass_cache(&task->image->data, error);
     if (result < 0)
         return result;
+    convert_refresh(task);
     interrupt_hold();
     image_unlock_header(task->image);
     task->bar = progress_bar_start(action);
@@ -391,7 +392,6 @@ int convert_finish(struct convert_task *task, struct error *error)
     else
         convert_blame(task, result, error);
     if (result < 0 && !error->hint[0])
-        error_hint(error, "to carry on, run: %snbdcrypt %s %s", process_sudo(), verb,
-                   task->image->words);
+        error_hint(error, "to carry on, run: nbdcrypt %s %s", verb, task->image->words);
     return result;
 }

@@ -147,8 +147,9 @@ static int confirm(const struct encrypt_plan *plan, const struct convert_task *t
             "file",
             header);
     } else if (place_is_resizable(data)) {
-        snprintf(how, sizeof how, "the file grows by %s",
-                 size_text(LUKS_DEFAULT_HEADER_BYTES).text);
+        snprintf(
+            how, sizeof how, "the file grows by %s%s", size_text(LUKS_DEFAULT_HEADER_BYTES).text,
+            plan->plain_bytes > plan->found_bytes ? ", and zeroes fill up its last sector" : "");
     } else if (plan->own_bytes > plan->plain_bytes) {
         snprintf(how, sizeof how,
                  "first resize2fs shrinks the filesystem by %s, and that step alone should not be "
@@ -247,8 +248,8 @@ static int install(struct convert_task *task, struct error *error)
     luks_set_words(task->job.luks, task->image->words);
     int result = convert_blame(task, stage_install(&task->job, error), error);
     if (result < 0)
-        error_hint(error, "do not mount it; to carry on, run: %snbdcrypt encrypt %s",
-                   process_sudo(), task->image->words);
+        error_hint(error, "do not mount it; to carry on, run: nbdcrypt encrypt %s",
+                   task->image->words);
     return result;
 }
 
@@ -347,9 +348,8 @@ static int convert_and_tell(struct convert_task *task, struct error *error)
                 luks_uuid(image->luks));
     if (!cipher.in_dm_crypt)
         report_note("cryptsetup and dm-crypt cannot open a volume that uses %s", cipher.name);
-    report_hint(
-        "without its header the data is lost; save it with: %snbdcrypt header backup %s FILE",
-        process_sudo(), image->words);
+    report_hint("without its header the data is lost; save it with: nbdcrypt header backup %s FILE",
+                image->words);
     return 0;
 }
 

@@ -156,12 +156,6 @@ static int confirm(const struct convert_task *task, uint32_t lost, const struct 
                             image->data.name, cipher->name, sector_bytes);
 }
 
-static bool is_given(const struct kdf_request *kdf)
-{
-    return kdf->type || kdf->hash || kdf->time_ms || kdf->iterations || kdf->memory_kib ||
-           kdf->lanes;
-}
-
 static int begin(struct convert_task *task, struct error *error)
 {
     const struct options *options = task->options;
@@ -184,9 +178,7 @@ static int begin(struct convert_task *task, struct error *error)
         return convert_blame(task, -EINVAL, error);
     }
 
-    auto_clear(keyring_clear) struct keyring keyring = {
-        .heirs.kdf = is_given(&options->kdf) ? &options->kdf : NULL,
-    };
+    auto_clear(keyring_clear) struct keyring keyring = { .heirs.kdf = options->kdf };
     if ((result = gather(&keyring, task, error)) == 0 &&
         spec.sector_bytes != image->spec.sector_bytes)
         result = convert_blame(task, check_content(image, spec.sector_bytes, error), error);
@@ -239,9 +231,9 @@ static int convert(struct convert_task *task, struct error *error)
     if (result < 0)
         return result;
     report_line("Reencrypted %s under a new volume key", image->data.name);
-    report_hint("earlier header backups no longer fit it; make a new one with: %snbdcrypt header "
+    report_hint("earlier header backups no longer fit it; make a new one with: nbdcrypt header "
                 "backup %s FILE",
-                process_sudo(), image->words);
+                image->words);
     return 0;
 }
 
@@ -256,7 +248,7 @@ const struct verb verb_reencrypt = {
     .summary = "give a volume a new volume key, or another cipher",
     .details =
         "Asks for each keyslot's passphrase, and names those that would be lost; --key-slot\n"
-        "keeps only one. The cipher, the sector size and each key's cost stay as they are\n"
+        "keeps only one. The cipher, the sector size and each key's derivation stay as they are\n"
         "unless they are given. After Ctrl-C or a power cut, the same command carries on.",
     .run = reencrypt,
 };

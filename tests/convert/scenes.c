@@ -222,8 +222,8 @@ static int begin(const struct scene *scene, struct convert_job *job)
         const struct volume_spec spec = { "xchacha20,aes-adiantum-plain64",
                                           .sector_bytes = scene->sector_bytes };
         job->new_key = secret_random(32);
-        return convert_begin_reencrypt(job, &spec, &(struct convert_heirs){ { NULL, &kept }, NULL },
-                                       &error);
+        return convert_begin_reencrypt(job, &spec,
+                                       &(struct convert_heirs){ .passphrases[1] = &kept }, &error);
     }
     if (job->header == job->data) {
         grid.is_counting = false;

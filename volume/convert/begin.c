@@ -97,6 +97,23 @@ int convert_begin_encrypt(struct convert_job *job, struct luks **luks,
                ?: record_commit(job, beginning.next, error);
 }
 
+/* Returns the request, or NULL if it asks for no change. */
+static const struct kdf_request *complete_request(struct kdf_request *request,
+                                                  const struct luks_keyslot *old)
+{
+    bool sets_memory = request->memory_kib || request->lanes;
+    if (!request->type && !request->hash && !request->time_ms && !request->iterations &&
+        !sets_memory)
+        return NULL;
+    if (request->type || (sets_memory && !kdf_is_argon2(&old->kdf)))
+        return request;
+    request->type = old->kdf.type;
+    request->hash = request->hash ?: old->stripe_hash;
+    request->memory_kib = request->memory_kib ?: old->kdf.memory_kib;
+    request->lanes = request->lanes ?: old->kdf.lanes;
+    return request;
+}
+
 /* Writes only where the header has nothing. */
 static int add_heir(struct beginning *beginning, const struct convert_job *job, int ancestor,
                     const struct convert_heirs *heirs, struct error *error)
@@ -118,7 +135,9 @@ static int add_heir(struct beginning *beginning, const struct convert_job *job, 
 
     const struct secret *passphrase = heirs->passphrases[ancestor];
     auto_free uint8_t *material = NULL;
-    int result = keyslot_seal(&keyslot, heirs->kdf, job->new_key, passphrase, &material, error);
+    struct kdf_request request = heirs->kdf;
+    int result = keyslot_seal(&keyslot, complete_request(&request, &room->keyslots[ancestor]),
+                              job->new_key, passphrase, &material, error);
     if (result < 0)
         return result;
     draft_set_keyslot(&beginning->draft, number, &keyslot, beginning->conversion.new_digest);

@@ -34,7 +34,7 @@ int convert_begin_encrypt(struct convert_job *job, struct luks **luks,
 /* The keyslots that are to open the new key. */
 struct convert_heirs {
     const struct secret *passphrases[LUKS_MAX_KEYSLOTS]; /* null for one that is to go */
-    const struct kdf_request *kdf; /* null to derive each key as the old keyslot does */
+    struct kdf_request kdf; /* unless it has a type, the old keyslots fill it in */
 };
 
 /* Takes both keys. Of spec only the cipher and the sector size count. */

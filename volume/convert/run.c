@@ -142,6 +142,9 @@ static void fetch(const struct run *run, struct load *load, uint64_t done_bytes)
     uint64_t limit = MIN(distance ?: conversion->area_bytes, run->job->max_step_bytes);
     limit = round_down(limit, limit > MIB ? MIB : plan_unit_bytes(conversion));
     load->bytes = MIN(left - MIN(left, moved), limit);
+    /* Writing part of a page rewrites all of it, and nothing guards the rest. */
+    if (conversion->is_backward && load->bytes == limit && limit > STORE_ALIGNMENT)
+        load->bytes -= round_up(left - limit, STORE_ALIGNMENT) - (left - limit);
     uint64_t position = plan_position(&plan, conversion, load->bytes);
     load_start(aim(load, site_of(run, SPAN_OLD, position), position),
                LOAD_READ | (distance ? LOAD_CONVERT : 0));

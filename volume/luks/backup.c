@@ -164,7 +164,10 @@ int luks_restore_check(struct luks_image backup, struct store *store, struct err
                      ? error_set(error, ENOTSUP, "%s is not supported", content->unsupported)
                      : key_area_check_data(content, error);
     if (content->is_opaque)
-        error_hint(error, "use cryptsetup for this volume");
+        error_hint(error,
+                   luks_conversion(backup.luks)
+                       ? "the data has moved on since; finish the conversion with its own header"
+                       : "use cryptsetup for this volume");
     if (result < 0)
         return error_prefix(error, "in the backup");
     if ((result =
