@@ -8,7 +8,7 @@ from pathlib import Path
 from support import BUILD, ROOT, run
 
 FOLDER = BUILD / "fuzz"
-HEADER_RIG = ["tests/fuzz/header_rig.c"]
+HEADER_RIG = ["tests/fuzz/header_rig.c", "tests/fuzz/conversion_rig.c"]
 # Each target's sources beyond tests/fuzz/NAME.c.
 TARGETS = {
     "luks1": HEADER_RIG,

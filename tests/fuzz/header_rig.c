@@ -1,9 +1,11 @@
 #include "tests/fuzz/header_rig.h"
 
 #include "tests/auth/dice.h"
+#include "tests/fuzz/conversion_rig.h"
 #include "volume/cipher_spec.h"
 #include "volume/luks/backup.h"
 #include "volume/luks/change.h"
+#include "volume/luks/conversion.h"
 #include "volume/luks/keyslot.h"
 
 #define CHEAP_WORK 1000
@@ -154,6 +156,8 @@ void header_rig_exercise(bool thorough)
         return;
     }
     check_description(luks);
+    if (luks_conversion(luks))
+        conversion_rig_exercise(luks, disk.data, thorough);
     if (!thorough)
         return;
     const struct secret passphrase = { .data = (uint8_t[]){ "passphrase" }, .bytes = 10 };

@@ -11,5 +11,5 @@
 uint8_t *header_rig_image(void);
 
 /* Read the header, and abort if what is accepted breaks a promise of luks.h. With thorough, also
- * unlock, change, back up and restore it, which is a hundred times slower. */
+ * unlock, change, back up, restore and convert it, which is a hundred times slower. */
 void header_rig_exercise(bool thorough);

@@ -5,6 +5,7 @@ import json
 import re
 import struct
 
+from fuzz.conversions import CONVERSION_WORDS, conversions
 from luks.header import luks1_header, luks2_binary, sample_metadata
 from support import ROOT
 
@@ -27,6 +28,15 @@ def luks1():
     return [luks1_header(), luks1_header() + b"+", luks1_header("aes", "cbc-essiv:sha256") + b"+"]
 
 
+def compact(metadata):
+    return json.dumps(metadata, separators=(",", ":")).encode()
+
+
+def luks2_input(text, flags):
+    """See luks2.c for the flags."""
+    return bytes([flags]) + luks2_binary()[:264] + text
+
+
 def luks2():
     plain = sample_metadata()
     rich = copy.deepcopy(plain)
@@ -41,9 +51,10 @@ def luks2():
     unbound = copy.deepcopy(rich)
     unbound["digests"]["0"]["keyslots"] = ["1"]
     unbound["digests"]["1"] = plain["digests"]["0"] | {"keyslots": ["0"], "segments": []}
-    texts = [json.dumps(m, separators=(",", ":")).encode() for m in (plain, rich, refused, unbound)]
+    texts = [compact(metadata) for metadata in (plain, rich, refused, unbound)]
     texts.append(texts[0] + b"\xff" + texts[1])
-    return [bytes([flags]) + luks2_binary()[:264] + text for text in texts for flags in (0, 1, 9)]
+    inputs = [luks2_input(text, flags) for text in texts for flags in (0, 1, 9)]
+    return inputs + [luks2_input(compact(m), f) for m in conversions().values() for f in (0, 1)]
 
 
 def journal():
@@ -68,7 +79,12 @@ SEEDS = {
 NUMBERS = ["0", "1", "31", "32", "4000", "4096", "32768", "4294967295", "9223372036854775807"]
 WORDS = {
     "luks1": ["sha1", "sha512", "whirlpool", "xchacha12,aes", "adiantum-plain64", "xts-plain"],
-    "luks2": [*CIPHERS, *NUMBERS, "argon2i", "reencrypt", "dynamic", "sha512", "null", "[]", "{}"],
+    "luks2": [
+        *CIPHERS,
+        *NUMBERS,
+        *CONVERSION_WORDS,
+        *("argon2i", "reencrypt", "dynamic", "sha512", "null", "[]", "{}"),
+    ],
     "cipher_name": ["-plain", "-plain64", "capi:", "xchacha8", "hpolyc", "tct1", "-auth1"],
     "config": re.findall(r'"([a-z-]{3,})"', (ROOT / "tests/fuzz/config.c").read_text()),
 }

@@ -1,10 +1,12 @@
 """The parsers under libFuzzer: a fixed number of seeded runs, or ten minutes each with --full."""
 
+import os
 import re
 
 import pytest
+from fuzz.conversions import conversions
 from fuzz.fuzzers import TARGETS, fuzzer
-from fuzz.seeds import SEEDS, WORDS
+from fuzz.seeds import SEEDS, WORDS, compact, luks2_input
 from support import run
 
 pytestmark = pytest.mark.unsanitized  # they bring their own sanitizers
@@ -34,3 +36,13 @@ def test_parser_survives_fuzzing(name, tmp, full, record_property):
     record_property("executions", executions)
     print(f"{name}: {executions} executions")
     assert executions >= runs
+
+
+@pytest.mark.parametrize("name", conversions())
+def test_conversion_seed_runs_to_its_end(name, tmp):
+    """A seed that is refused would leave the code behind the parser unfuzzed."""
+    (tmp / name).write_bytes(luks2_input(compact(conversions()[name]), flags=1))
+    trace = run(fuzzer("luks2"), tmp / name, env=os.environ | {"FUZZ_TRACE": "1"}).out
+    is_decryption = "decrypt" in name or name == "exported"
+    assert f"run {'detached' if is_decryption else 'attached'}: done" in trace
+    assert ("abandon attached: done" in trace) == (name == "reencrypt-untouched")
