@@ -231,7 +231,7 @@ static void try_abandoning(const uint8_t *image, bool is_attached)
     trial_start(&trial, image, is_attached);
     if (convert_check_abandon(job, &error) < 0)
         return;
-    uint64_t offset = MIN(luks_conversion(job->luks)->old.offset_bytes, HEADER_RIG_BYTES);
+    uint64_t offset = is_attached ? MIN(luks_header_bytes(job->luks), HEADER_RIG_BYTES) : 0;
     check_header(job, trace(job, "abandon", convert_abandon(job, &error)));
     require(memcmp(disk.data + offset, image + offset, HEADER_RIG_BYTES - offset) == 0);
 }
