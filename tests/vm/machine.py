@@ -139,18 +139,30 @@ class Machine:
         )
         return done
 
-    def plug(self, image, **properties):
+    def plug(self, image, freeze_at=None, **properties):
         """Attach a raw image as a SCSI disk, and return its path in the guest.
 
-        The properties are those of QEMU's scsi-hd, such as removable=True.
+        The properties are those of QEMU's scsi-hd, such as removable=True. The first write to
+        the byte at the offset freeze_at is not made, and freezes the whole guest instead.
         """
         slot = self._slots[image] = next(self._numbers)
         target = slot % 256
         name = f"disk{slot}"
-        self.monitor("blockdev-add", driver="file", node_name=name, filename=str(image))
+        node = {"driver": "file", "filename": str(image)}
+        if freeze_at is not None:
+            fault = {"event": "write_aio", "iotype": "write", "sector": freeze_at // 512}
+            faulty = {"driver": "blkdebug", "image": node, "inject-error": [fault]}
+            node = {"driver": "raw", "file": faulty}
+            properties["werror"] = "stop"
+        self.monitor("blockdev-add", node_name=name, **node)
         disk = {"driver": "scsi-hd", "id": name, "drive": name, "scsi-id": target}
         self._execute("device_add", disk | properties)
         return self.device(image)
+
+    @property
+    def is_frozen(self):
+        """Whether a write has reached a disk's freeze_at."""
+        return self.monitor("query-status")["status"] == "io-error"
 
     def _sysfs(self, image):
         return f"/sys/bus/scsi/devices/0:0:{self._slots[image] % 256}:0"
