@@ -72,7 +72,7 @@ static int choose_sector(struct encrypt_plan *plan, const struct convert_task *t
 static int find_room(struct encrypt_plan *plan, const struct place *data, struct error *error)
 {
     const char *name = plan->contents.name;
-    bool is_ext = strncmp(plan->contents.type, "ext", 3) == 0 && plan->contents.block_bytes;
+    bool is_ext = strncmp(plan->contents.type, "ext", 3) == 0;
     bool fits = plan->own_bytes && plan->own_bytes <= plan->plain_bytes;
 #define OR_HEADER ", or keep the header apart with --header FILE, which moves nothing"
     if (plan->plain_bytes == 0)
@@ -87,7 +87,7 @@ static int find_room(struct encrypt_plan *plan, const struct place *data, struct
     if (is_ext && !data->partition) {
         struct ext_state state = ext_inspect(data->path);
         plan->needs_tools = !fits || state.is_unclean || state.needs_replay;
-        return plan->needs_tools ? shrink_check(error) : 0;
+        return plan->needs_tools ? shrink_check(data->path, plan->plain_bytes, error) : 0;
     }
     if (fits)
         return 0;
@@ -181,9 +181,7 @@ static int shrink(struct encrypt_plan *plan, struct convert_task *task, struct e
 {
     auto_free char *device = strdup(task->image->data.path);
     image_free(TAKE(task->image));
-    int result = device ? shrink_ext(device, plan->own_bytes, plan->contents.block_bytes,
-                                     plan->plain_bytes, error)
-                        : error_no_memory(error);
+    int result = device ? shrink_run(device, plan->plain_bytes, error) : error_no_memory(error);
     if (result < 0)
         return error_prefix(error, "cannot encrypt %s", task->options->image.name);
     if ((result = convert_open(task, error)) < 0 || (result = survey(plan, task, error)) < 0)
@@ -362,9 +360,9 @@ const struct verb verb_encrypt = {
     .name = "encrypt",
     .operands = "IMAGE",
     .summary = "turn a plain filesystem or disk image into a volume",
-    .details =
-        "A file grows by 16 MiB. A disk needs 32 MiB free at its end, and ext2, ext3 and ext4\n"
-        "are shrunk for that; with --header nothing moves. The sector size suits the content\n"
-        "unless it is given. After Ctrl-C or a power cut, the same command carries on.",
+    .details = "A file grows by 16 MiB. A disk needs 32 MiB free at its end, and ext2, ext3 and\n"
+               "ext4 are first shrunk for that, which should not be interrupted; with --header\n"
+               "nothing moves. The sector size suits the content unless it is given. After Ctrl-C\n"
+               "or a power cut, the same command carries on.",
     .run = encrypt_image,
 };

@@ -78,6 +78,13 @@ struct ext_state ext_inspect(const char *device)
         state.needs_replay = ext2fs_has_feature_journal_needs_recovery(fs->super);
         state.is_unclean = fs->super->s_state != EXT2_VALID_FS;
         state.has_errors = fs->super->s_state & EXT2_ERROR_FS;
+        state.can_shrink =
+            !ext2fs_has_feature_bigalloc(fs->super) && !ext2fs_has_feature_stable_inodes(fs->super);
+        state.bytes = ext2fs_blocks_count(fs->super) * fs->blocksize;
+        state.free_bytes = ext2fs_free_blocks_count(fs->super) * fs->blocksize;
+        state.group_bytes = (uint64_t)fs->super->s_blocks_per_group * fs->blocksize;
+        state.free_inodes = fs->super->s_free_inodes_count;
+        state.group_inodes = fs->super->s_inodes_per_group;
     }
     return state;
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 enum ext_superblock {
     EXT_ABSENT, /* or beyond our help */
@@ -13,11 +14,15 @@ enum ext_superblock {
     EXT_LOST, /* but what its first backup describes is there */
 };
 
+/* All but superblock are zero unless that is whole. */
 struct ext_state {
     enum ext_superblock superblock;
     bool needs_replay; /* of its journal */
     bool is_unclean;   /* marked as in use, or as having errors */
     bool has_errors;   /* marked as having them */
+    bool can_shrink;
+    uint64_t bytes, free_bytes, group_bytes;
+    uint32_t free_inodes, group_inodes;
 };
 
 /* Never writes. What cannot be read counts as absent. */

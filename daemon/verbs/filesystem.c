@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "daemon/attach/supervisor.h"
+#include "daemon/system/report.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -13,7 +14,9 @@
 /* Up to this size, an image's inode tables take at most 1 GiB. */
 #define MAX_ZEROED_IMAGE_BYTES (64 * GIB)
 
-#define FSCK_CANCELLED 32 /* a bit of the exit status, in fsck(8) */
+/* Bits of the exit status, in fsck(8). */
+#define FSCK_CORRECTED 1
+#define FSCK_CANCELLED 32
 
 /* clang-format off */
 static const struct filesystem kinds[] = {
@@ -137,4 +140,15 @@ int filesystem_run_tool(const tool_words words, const char *path, struct tool_ma
     if (status < 128 && (status & FSCK_CANCELLED))
         return error_set(error, ECANCELED, "%s was interrupted", words[0]);
     return status;
+}
+
+int filesystem_preen(const char *device, struct error *error)
+{
+    struct helper_output output;
+    int status = filesystem_run_tool((tool_words){ "e2fsck", "-fp" }, device,
+                                     (struct tool_manner){ 0 }, &output, error);
+    if (status == FSCK_CORRECTED)
+        report_note("e2fsck has checked and tidied the filesystem");
+    return status > FSCK_CORRECTED ? error_set(error, EUCLEAN, "its filesystem is damaged")
+                                   : MIN(status, 0);
 }

@@ -56,3 +56,7 @@ struct tool_manner {
  * failure if it did not run to its end. output gets the start of what it printed. */
 int filesystem_run_tool(const tool_words words, const char *path, struct tool_manner manner,
                         struct helper_output *output, struct error *error);
+
+/* The check of an ext filesystem that resize2fs insists on. It also replays a journal, which may
+ * bring damage to light: -EUCLEAN. */
+int filesystem_preen(const char *device, struct error *error);

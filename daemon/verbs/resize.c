@@ -2,10 +2,7 @@
 
 #include "base/size.h"
 #include "daemon/route/route.h"
-#include "daemon/system/report.h"
 #include "daemon/verbs/fsck.h"
-
-#define E2FSCK_CORRECTED 1
 
 struct resize_task {
     const struct filesystem *kind;
@@ -17,17 +14,6 @@ static int refuse_damage(const struct record *record, struct error *error)
     return error_set(error, EUCLEAN,
                      "its filesystem is damaged" HINT "first run: nbdcrypt check %s --repair",
                      record->words);
-}
-
-/* resize2fs insists on this. It also replays a journal, which may bring damage to light. */
-static int preen(const struct record *record, struct error *error)
-{
-    struct helper_output output;
-    int status = filesystem_run_tool((tool_words){ "e2fsck", "-fp" }, record->device,
-                                     (struct tool_manner){ 0 }, &output, error);
-    if (status == E2FSCK_CORRECTED)
-        report_note("e2fsck has checked and tidied the filesystem");
-    return status > E2FSCK_CORRECTED ? refuse_damage(record, error) : MIN(status, 0);
 }
 
 static int prepare(void *context, const struct record *record, struct error *error)
@@ -51,8 +37,10 @@ static int prepare(void *context, const struct record *record, struct error *err
         return result;
     if (found->finding.verdict == VERDICT_DAMAGED)
         return refuse_damage(record, error);
-    if (kind->is_ext)
-        return preen(record, error);
+    if (kind->is_ext) {
+        result = filesystem_preen(record->device, error);
+        return result == -EUCLEAN ? refuse_damage(record, error) : result;
+    }
     if (filesystem_mount(kind, record, error) < 0)
         return error_hint(error, "run: nbdcrypt check %s", record->words);
     return 0;

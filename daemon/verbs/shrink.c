@@ -3,66 +3,67 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/system/report.h"
+#include "daemon/verbs/ext.h"
 #include "daemon/verbs/filesystem.h"
 
 #include <inttypes.h>
-#include <string.h>
 
-#define E2FSCK_CORRECTED 1
-#define MINIMUM_SIGN "minimum size of the filesystem: "
+#define OR_HEADER "or keep the header apart with --header FILE"
 
-int shrink_check(struct error *error)
+/* resize2fs's own estimate of the room that it needs runs to gigabytes, and would refuse any drive
+ * that is nearly full. It has to move what lies beyond the new end. At worst that gives every fifth
+ * block an extent tree's block too; and the inodes of the groups that go need new places. */
+static int check_room(const struct ext_state *state, uint64_t bytes, struct error *error)
 {
-    return process_require("e2fsck", "e2fsprogs", error)
-               ?: process_require("resize2fs", "e2fsprogs", error);
-}
-
-static int check(const char *device, struct error *error)
-{
-    struct helper_output output;
-    report_note("checking the filesystem");
-    int status = filesystem_run_tool((tool_words){ "e2fsck", "-fp" }, device,
-                                     (struct tool_manner){ 0 }, &output, error);
-    if (status <= E2FSCK_CORRECTED)
-        return MIN(status, 0);
-    process_blame("e2fsck", status, output, error);
-    return error_hint(error, "nothing is encrypted yet; mend it with: %se2fsck -f %s",
-                      process_sudo(), shell_word(device).text);
-}
-
-/* resize2fs wants more room than the files take, and only it knows how much. */
-static int check_room(const char *device, uint32_t block_bytes, uint64_t bytes, struct error *error)
-{
-    struct helper_output output;
-    int status = filesystem_run_tool((tool_words){ "resize2fs", "-P" }, device,
-                                     (struct tool_manner){ 0 }, &output, error);
-    const char *sign = status == 0 ? strstr(output.text, MINIMUM_SIGN) : NULL;
-    if (!sign)
-        return status < 0 ? status : process_blame("resize2fs", status, output, error);
-    uint64_t least_bytes = strtoull(sign + strlen(MINIMUM_SIGN), NULL, 10) * block_bytes;
-    if (least_bytes <= bytes)
+    if (state->bytes <= bytes)
         return 0;
-    return error_set(error, ENOSPC,
-                     "its filesystem is too full to make room for the header" HINT
-                     "free at least %s in it, or keep the header apart with --header FILE",
-                     size_text(round_up(least_bytes - bytes, MIB)).text);
+    if (!state->can_shrink)
+        return error_set(error, ENOTSUP,
+                         "its filesystem has a feature, bigalloc or stable_inodes, that resize2fs "
+                         "cannot shrink" HINT "copy the files into a new volume, " OR_HEADER);
+    uint64_t cut_bytes = state->bytes - bytes, needed_bytes = cut_bytes + cut_bytes / 4;
+    uint64_t lost_groups = (state->bytes - 1) / state->group_bytes -
+                           (bytes - MIN(bytes, cut_bytes / 4) - 1) / state->group_bytes;
+    uint64_t needed_inodes = lost_groups * state->group_inodes;
+    if (state->free_bytes < needed_bytes)
+        return error_set(error, ENOSPC,
+                         "its filesystem is too full to make room for the header" HINT
+                         "free %s in it, " OR_HEADER,
+                         size_text(round_up(needed_bytes - state->free_bytes, MIB)).text);
+    if (state->free_inodes < needed_inodes)
+        return error_set(error, ENOSPC,
+                         "its filesystem has too many files to be shrunk" HINT "remove %" PRIu64
+                         " of them, " OR_HEADER,
+                         needed_inodes - state->free_inodes);
+    return 0;
 }
 
-int shrink_ext(const char *device, uint64_t own_bytes, uint32_t block_bytes, uint64_t bytes,
-               struct error *error)
+int shrink_check(const char *device, uint64_t bytes, struct error *error)
 {
-    bytes = round_down(bytes, block_bytes);
-    int result = check(device, error);
-    if (result < 0 || own_bytes <= bytes ||
-        (result = check_room(device, block_bytes, bytes, error)) < 0)
-        return result;
+    /* Only a clean filesystem's counts can be believed. */
+    struct ext_state state = ext_inspect(device);
+    return process_require("resize2fs", "e2fsprogs", error)
+               ?: state.is_unclean || state.needs_replay ? 0
+                                                         : check_room(&state, bytes, error);
+}
+
+int shrink_run(const char *device, uint64_t bytes, struct error *error)
+{
+    report_note("checking the filesystem");
+    int status = filesystem_preen(device, error);
+    struct ext_state state = ext_inspect(device);
+    if (status == -EUCLEAN)
+        return error_hint(error, "nothing is encrypted yet; first mend it with: %se2fsck -f %s",
+                          process_sudo(), shell_word(device).text);
+    if (status < 0 || state.bytes <= bytes || (status = check_room(&state, bytes, error)) < 0)
+        return status;
 
     char size[32];
     struct helper_output output;
     snprintf(size, sizeof size, "%" PRIu64 "K", bytes / KIB);
-    report_note("shrinking the filesystem by %s", size_text(own_bytes - bytes).text);
-    int status = filesystem_run_tool((tool_words){ "resize2fs", device }, size,
-                                     (struct tool_manner){ .must_finish = true }, &output, error);
+    report_note("shrinking the filesystem by %s", size_text(state.bytes - bytes).text);
+    status = filesystem_run_tool((tool_words){ "resize2fs", "-f", device }, size,
+                                 (struct tool_manner){ .must_finish = true }, &output, error);
     if (status <= 0)
         return status;
     process_blame("resize2fs", status, output, error);

@@ -5,9 +5,8 @@
 
 #include <stdint.h>
 
-/* Returns 0 if the tools are installed. */
-int shrink_check(struct error *error);
+/* Returns 0 if the filesystem on a device can be made that small, or is so. Never writes. */
+int shrink_check(const char *device, uint64_t bytes, struct error *error);
 
 /* Check the filesystem on a device that nobody has open, and make it at most that large. */
-int shrink_ext(const char *device, uint64_t own_bytes, uint32_t block_bytes, uint64_t bytes,
-               struct error *error);
+int shrink_run(const char *device, uint64_t bytes, struct error *error);

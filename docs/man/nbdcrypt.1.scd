@@ -68,9 +68,8 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 
 *reencrypt* _IMAGE_
 	Give a volume a new volume key; see *CONVERSIONS*. The label, UUID and flags
-	stay, and so do the cipher, the sector size and each keyslot's cost unless
-	they are given. One option of key derivation sets all of it afresh, as for a
-	new keyslot. Earlier header backups no longer fit.
+	stay, and so do the cipher, the sector size and each keyslot's derivation
+	unless they are given; *--pbkdf* sets all of that afresh. Earlier header backups no longer fit.
 
 	A keyslot stays only if its passphrase is given. A terminal is asked for
 	each; piped input is one passphrase a line; without a terminal, *--key-file*

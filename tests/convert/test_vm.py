@@ -40,8 +40,7 @@ def free_bytes(image):
 def make_full_disk(folder):
     """Fill it to its end, and then delete the oldest files. The rest are listed in "sums"."""
     image, tree = folder / "disk.img", folder / "tree"
-    # With flex_bg, resize2fs 1.47 overrates what a disk of this size needs by hundreds of MiB.
-    mkfs = (tool("mke2fs"), "-qF", "-t", "ext4", "-b", BLOCK, "-m", 0, "-O", "^flex_bg")
+    mkfs = (tool("mke2fs"), "-qF", "-t", "ext4", "-b", BLOCK, "-m", 0)
     run(*mkfs, image, f"{DISK // KIB}k")
     generator, files = random.Random(15), []
     room = free_bytes(image) - MIB

@@ -104,7 +104,10 @@ int key_area_scramble(struct store *store, uint64_t offset, uint64_t bytes, stru
         return error_no_memory(error);
     for (uint64_t done = 0; done < bytes; done += CHUNK_BYTES) {
         size_t count = MIN(bytes - done, CHUNK_BYTES);
-        randombytes_buf(noise, count);
+        /* By itself, randombytes_buf asks the kernel for every 256 bytes. */
+        uint8_t seed[randombytes_SEEDBYTES];
+        randombytes_buf(seed, sizeof seed);
+        randombytes_buf_deterministic(noise, count, seed);
         int result = store_write(store, noise, count, offset + done);
         if (result < 0)
             return error_system(error, result, "cannot write at byte %" PRIu64, offset + done);
