@@ -50,7 +50,9 @@ def test_each_filesystem_s_own_size_and_sector_size_are_known(tmp, kind):
     content = filesystem(tmp, kind)
     disk = in_partition(tmp, content, (mib + 29) * MIB)
     said = nbdcrypt(*ENCRYPT, *disk.arguments, status=4).err
-    assert f"shrink that by 3 MiB, to at most {(mib - 3) * MIB} bytes" in said and "--header" in said
+    assert (
+        f"shrink that by 3 MiB, to at most {(mib - 3) * MIB} bytes" in said and "--header" in said
+    )
     disk = in_partition(tmp, content, mib * MIB + ROOM)
     assert f"{sector}-byte sectors" in nbdcrypt("encrypt", *disk.arguments, status=1).err
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 from convert.drives import OFFLINE, XTS, Drive, moments
 from luks import header
-from luks.oracle import cryptsetup, info, key_file, luks_add_key, opens, refused
+from luks.oracle import cryptsetup, info, key_file, luks_add_key, noise, opens, refused
 from support import KIB, MIB, QUICK_KDF, nbdcrypt
 
 SIZE = 7 * MIB
@@ -78,6 +78,19 @@ def test_we_finish_a_volume_no_larger_than_its_moved_piece(tmp, verb, size):
     drive.assert_holds_its_data(verb)
 
 
+@pytest.mark.parametrize("verb", ["reencrypt", "decrypt"])
+def test_we_finish_once_cryptsetup_has_wiped_the_old_keyslot(tmp, verb):
+    drive = begun(tmp, verb, size=MIB)
+    for flush in moments(full=True):
+        with drive.restored():
+            assert drive.stop_cryptsetup(flush, signal.SIGKILL)
+            if drive.conversion()["done_bytes"] == MIB:
+                header.write_at(drive.header or drive.path, 32 * KIB, noise(8 * KIB))
+                drive.convert(verb)
+                drive.assert_holds_its_data(verb)
+                break
+
+
 def test_a_half_written_step_is_told_apart_by_its_checksums(tmp):
     drive = begun(tmp, "reencrypt")
     with drive.restored():
@@ -142,9 +155,7 @@ def test_cryptsetup_finishes_what_we_began(tmp, name, full):
 
 
 def is_running(drive):
-    return (
-        "online-reencrypt" in cryptsetup("luksDump", drive.header or drive.path, status=None).out
-    )
+    return "online-reencrypt" in cryptsetup("luksDump", drive.header or drive.path, status=None).out
 
 
 def test_abandoning_rescues_a_volume_that_cryptsetup_could_not_go_on_with(tmp):

@@ -119,7 +119,11 @@ def test_encrypt_takes_the_options_of_format(tmp):
     options = ("--cipher", "aes-xts", "--key-size", 256, "--key-slot", 3, "--label", "photos")
     nbdcrypt("encrypt", *drive.arguments, "-q", *options, "--allow-discards", *QUICK_ARGON2)
     found = info(drive.path)
-    assert (found["key_bits"], found["label"], found["flags"]) == (256, "photos", ["allow-discards"])
+    assert (found["key_bits"], found["label"], found["flags"]) == (
+        256,
+        "photos",
+        ["allow-discards"],
+    )
     assert [(k["number"], k["pbkdf"]) for k in found["keyslots"]] == [(3, "argon2id")]
     assert opens(drive.path, drive.key) and not found["tokens"]
 
@@ -142,7 +146,9 @@ def keyed(tmp):
     cryptsetup("config", drive.path, "--key-slot", 5, "--priority", "prefer")
     with header.editing(drive.path) as metadata:
         metadata["config"]["flags"] = ["allow-discards", "no-read-workqueue"]
-        for number, (name, keyslots) in enumerate({"tang": ["1"], "tpm": ["5"], "note": []}.items()):
+        for number, (name, keyslots) in enumerate(
+            {"tang": ["1"], "tpm": ["5"], "note": []}.items()
+        ):
             metadata["tokens"][str(number)] = {"type": name, "keyslots": keyslots, "more": number}
     return drive
 
@@ -158,6 +164,13 @@ def test_reencrypt_changes_the_volume_key_and_nothing_else(keyed):
     assert all(opens(keyed.path, keyed.path.with_name(n)) for n in ("key", "second", "third"))
     now = keyed.path.read_bytes()
     assert [piece for piece in old if any(piece) and piece in now] == []
+
+
+def test_an_option_of_key_derivation_changes_only_what_it_names(keyed):
+    lines = f"{LINE}third\n".encode()
+    nbdcrypt("reencrypt", keyed.path, "--force", "--hash", "sha512", "--iter-time", 1, input=lines)
+    found = [(k["pbkdf"], k.get("hash"), k.get("memory_kib")) for k in info(keyed.path)["keyslots"]]
+    assert found == [("pbkdf2", "sha512", None), ("argon2id", None, 64)]
 
 
 def test_reencrypt_asks_for_each_keyslot_and_names_what_would_be_lost(keyed):

@@ -40,7 +40,7 @@ def may_include(folder):
 
 def test_every_folder_has_its_row():
     found = {name.rpartition("/")[0] + "/" for name in SOURCES}
-    assert found - {"volume/luks/", "volume/auth/"} == {*FOLDERS, *LAYERS}
+    assert found - {"volume/luks/", "volume/auth/", "volume/convert/"} == {*FOLDERS, *LAYERS}
     tops = {f"{path.parent.name}/" for path in ROOT.glob("*/*.c")}
     assert "base/" in tops and tops <= {*FOLDERS}
 

@@ -56,12 +56,12 @@ int convert_unlock(struct convert_job *job, const struct secret *passphrase, uin
     int result = record_read_plan(job, &plan, error);
     if (result < 0)
         return result;
-    /* cryptsetup destroys the old keyslots before it takes the record away. */
-    if (plan.done_bytes == plan.total_bytes && conversion->old_digest >= 0 &&
-        !job->luks->content.digests[conversion->old_digest].keyslots)
+    result = unlock_old(job, passphrase, keyslots, error);
+    /* cryptsetup wipes the old keyslots before it takes the record away. Without the old key the
+     * digest cannot be checked, but nor is any data left to convert. */
+    if (plan.done_bytes == plan.total_bytes && (result == -EKEYREJECTED || result == -ENOKEY))
         return unlock_new(job, passphrase, keyslots, error);
-
-    if ((result = unlock_old(job, passphrase, keyslots, error)) < 0)
+    if (result < 0)
         return result;
     result = unlock_new(job, passphrase, keyslots, error);
     if (result == -EKEYREJECTED && job->old_key)
