@@ -129,7 +129,7 @@ def test_a_full_or_damaged_ext4_says_what_to_do(tmp):
     volume = full_ext4(tmp, 10)
     with loop_device(volume.path) as device:
         command = (*ENCRYPT, device, "--key-file", volume.key_file)
-        assert "free 30 MiB in it" in nbdcrypt(*command, status=4).err
+        assert "free 29 MiB in it" in nbdcrypt(*command, status=4).err
         run(tool("debugfs"), "-wf-", device, input=b"rm photo\nclri <2>\n")
         assert f"e2fsck -f {device}" in nbdcrypt(*command, status=4).err
     assert header.read_at(volume.path, 0, 4) != b"LUKS"

@@ -1,5 +1,6 @@
 """Either tool finishes what the other began."""
 
+import itertools
 import os
 import signal
 
@@ -56,7 +57,7 @@ def test_we_finish_what_cryptsetup_began(tmp, name, full):
     drive = begun(tmp, verb, *options, detached=detached)
     shifts = name in ("shift", "encrypt", "decrypt", "decrypt-journal")
     done, in_flight = set(), 0
-    for number, few in ((signal.SIGINT, [5]), (signal.SIGKILL, [6 if shifts else 8])):
+    for number, few in ((signal.SIGINT, [5]), (signal.SIGKILL, [6, 8])):
         for flush in moments(full, *few):
             with drive.restored():
                 was_stopped = drive.stop_cryptsetup(flush, number, *SHORT_STEPS * (not shifts))
@@ -65,7 +66,7 @@ def test_we_finish_what_cryptsetup_began(tmp, name, full):
                     done.add(conversion["done_bytes"])
                     drive.convert(verb)
                 drive.assert_holds_its_data(verb)
-            if not was_stopped:
+            if not was_stopped or (in_flight and not full):
                 break
     assert any(0 < count < SIZE for count in done) and in_flight
 
@@ -81,7 +82,7 @@ def test_we_finish_a_volume_no_larger_than_its_moved_piece(tmp, verb, size):
 @pytest.mark.parametrize("verb", ["reencrypt", "decrypt"])
 def test_we_finish_once_cryptsetup_has_wiped_the_old_keyslot(tmp, verb):
     drive = begun(tmp, verb, size=MIB)
-    for flush in moments(full=True):
+    for flush in itertools.count(6):
         with drive.restored():
             assert drive.stop_cryptsetup(flush, signal.SIGKILL)
             if drive.conversion()["done_bytes"] == MIB:

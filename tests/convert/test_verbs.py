@@ -310,7 +310,7 @@ def test_a_bad_block_is_named_and_nothing_is_lost(tmp, verb):
     drive.header = tmp / "header" if verb == "decrypt" else None
     plan = Plan.at(tmp, drive.path)
     plan.arm(BAD_BLOCK, 0)
-    for offset in (3 * MIB + 512, 17 * MIB + 512 if verb == "encrypt" else 5 * MIB + 512):
+    for offset in (3 * MIB + 4096, (17 if verb == "encrypt" else 5) * MIB + 4096):
         plan.bad_offset = offset + 7
         with drive.restored():
             said = drive.convert(verb, env=plan.env, status=4).err

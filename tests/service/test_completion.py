@@ -25,7 +25,7 @@ def complete(site, *words):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("e", ["enable", "export"]),
+        ("e", ["enable", "encrypt", "export"]),
         ("k", ["key"]),
         ("--v", ["--version"]),
         ("key ", ["add", "change", "list", "remove", "test"]),
