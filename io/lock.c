@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <signal.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -92,6 +93,17 @@ int disk_open_locked(const char *path, bool writable, struct error *error)
 
     int result = holder_check_loops(path, &status, writable, error);
     return result < 0 ? result : take_fd(&fd);
+}
+
+bool disk_has_writer(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
+        return false;
+    /* Whoever opens it during this moment's lease sends us a signal: one that does nothing. */
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return fd >= 0 && fcntl(fd, F_SETSIG, SIGURG) == 0 && fcntl(fd, F_SETLEASE, F_RDLCK) < 0 &&
+           errno == EAGAIN;
 }
 
 void disk_lock_adopt(int fd)

@@ -12,6 +12,10 @@ int disk_open(const char *path, bool writable, struct error *error);
  * the descriptor is inherited. -EBUSY names the holder. */
 int disk_open_locked(const char *path, bool writable, struct error *error);
 
+/* Whether any process has the file at path open for writing, with or without a lock. Only the
+ * file's owner and root can tell, and not on every filesystem. */
+bool disk_has_writer(const char *path);
+
 /* After a fork: have the lock name this process as its holder. */
 void disk_lock_adopt(int fd);
 

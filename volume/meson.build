@@ -5,7 +5,7 @@ volume_sources = auth_sources + files(
     'cipher_spec.c', 'layout_plain.c', 'range_lock.c', 'sector_cipher.c', 'sector_cipher_aes.c',
     'volume.c',
     'convert/begin.c', 'convert/checksum.c', 'convert/load.c', 'convert/plan.c', 'convert/record.c',
-    'convert/run.c', 'convert/stage.c', 'convert/tidy.c', 'convert/unlock.c',
+    'convert/run.c', 'convert/stage.c', 'convert/tidy.c', 'convert/torn.c', 'convert/unlock.c',
     'luks/backup.c', 'luks/change.c', 'luks/conversion.c', 'luks/conversion_parse.c',
     'luks/conversion_write.c', 'luks/copies.c', 'luks/draft.c', 'luks/format.c', 'luks/hash.c',
     'luks/header.c', 'luks/json_fields.c', 'luks/kdf.c', 'luks/kdf_cost.c', 'luks/key_area.c',

@@ -4,6 +4,11 @@
 #include "volume/spec.h"
 
 #include <string.h>
+#include <sys/mman.h>
+
+/* It reaches the start of a first partition. */
+#define SAMPLE_BYTES (2 * MIB)
+#define MAX_NOISY_REPEATS 32 /* in 512 bytes, where two are usual */
 
 #define MBR_ENTRIES_OFFSET 446
 #define MBR_TYPE_PROTECTIVE 0xee
@@ -93,6 +98,17 @@ uint32_t content_table_sector(const struct place *place, uint32_t likeliest, boo
     return known ?: looks_large ? VOLUME_MAX_SECTOR_BYTES : 512;
 }
 
+int content_survey(const struct place *place, struct contents *contents, struct error *error)
+{
+    int result = probe_signatures(place, contents, error);
+    if (result < 0 || !contents->name[0] || contents->is_partitioned || place->partition ||
+        !content_table_sector(place, 512, &(bool){ 0 }) ||
+        (result = probe_is_partitioned(place, error)) <= 0)
+        return result;
+    contents->is_partitioned = contents->is_mixed = true;
+    return 0;
+}
+
 uint32_t content_best_sector(const struct place *place, const struct contents *contents)
 {
     if (contents->is_partitioned)
@@ -148,6 +164,11 @@ static uint64_t table_bytes(const struct place *place)
     return sectors > 1 ? product(sectors, sector_bytes) : 0;
 }
 
+bool content_is_ext(const struct contents *contents)
+{
+    return strncmp(contents->type, "ext", 3) == 0;
+}
+
 /* From each filesystem's own description of its superblock. libblkid tells it from 2.39 on, which
  * is newer than Debian 12's. */
 uint64_t content_own_bytes(const struct place *place, const struct contents *contents)
@@ -155,7 +176,7 @@ uint64_t content_own_bytes(const struct place *place, const struct contents *con
     const char *type = contents->type;
     if (contents->is_partitioned)
         return table_bytes(place);
-    if (strncmp(type, "ext", 3) == 0) {
+    if (content_is_ext(contents)) {
         bool is_wide = number_at(place, EXT_SUPERBLOCK + 0x60, 4) & EXT_INCOMPAT_64BIT;
         uint64_t high = is_wide ? number_at(place, EXT_SUPERBLOCK + 0x150, 4) : 0;
         return product(high << 32 | number_at(place, EXT_SUPERBLOCK + 4, 4),
@@ -177,4 +198,51 @@ uint64_t content_own_bytes(const struct place *place, const struct contents *con
     if (strcmp(type, "ntfs") == 0)
         return product(number_at(place, 40, 8) + 1, number_at(place, 11, 2));
     return 0;
+}
+
+/* No sector of noise has many a byte twice in a row, or is all ASCII. */
+static bool is_noise(const uint8_t *data, size_t bytes)
+{
+    bool has_order = false;
+    for (size_t at = 0; at < bytes; at += 512) {
+        unsigned repeats = 0, high_bits = 0;
+        for (size_t i = at + 1; i < at + 512; i++) {
+            repeats += data[i] == data[i - 1];
+            high_bits |= data[i] >> 7;
+        }
+        has_order |= (repeats > MAX_NOISY_REPEATS) | !high_bits;
+    }
+    return !has_order;
+}
+
+/* libblkid reads only descriptors. This one is on no disk, and has no name. */
+int content_sample(struct content_sample *sample, const struct image *image, struct error *error)
+{
+    auto_release(volume_free) struct volume *volume = NULL;
+    int result = image_open_volume(image, IMAGE_READONLY, &volume, error);
+    if (result < 0)
+        return result;
+    sample->place.bytes = volume_size_bytes(volume);
+    size_t bytes = MIN(sample->place.bytes, SAMPLE_BYTES);
+    int fd = sample->place.fd = memfd_create("sample", MFD_CLOEXEC);
+    void *start = fd < 0 || ftruncate(fd, (off_t)sample->place.bytes) < 0
+                      ? MAP_FAILED
+                      : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (start == MAP_FAILED)
+        return error_no_memory(error);
+    sample->start = start;
+    sample->start_bytes = bytes;
+    if ((result = volume_read(volume, start, bytes, 0)) < 0)
+        return error_system(error, result, "cannot read its start");
+    sample->is_noise = is_noise(start, bytes);
+    return 0;
+}
+
+void content_sample_clear(struct content_sample *sample)
+{
+    if (sample->start) {
+        explicit_bzero(sample->start, sample->start_bytes);
+        munmap(sample->start, sample->start_bytes);
+    }
+    fd_close(&sample->place.fd);
 }

@@ -149,7 +149,8 @@ int image_read_header(struct image *image, struct error *error)
                    "nbdcrypt header restore %s FILE",
                    image->words);
     if (result == -EMEDIUMTYPE && !error->hint[0])
-        error_hint(error, "check the path; data alone needs --header FILE or --type plain");
+        error_hint(error, "check the path; data alone needs --header FILE or --type plain, and an "
+                          "unfinished decryption its --header");
     /* A second header copy may have outlived its volume, under someone's new filesystem. */
     if (result == -EMEDIUMTYPE || (result == 0 && luks_start_is_foreign(image->luks)))
         result = refuse_other_content(image, error) ?: result;

@@ -210,6 +210,9 @@ static void note_signature(blkid_probe probe, struct contents *contents)
     }
     bool is_luks = type && strcmp(type, "crypto_LUKS") == 0;
     contents->is_luks = is_luks && (contents->is_luks || !contents->name[0]);
+    contents->is_mixed |= contents->name[0] && !only_luks && usage &&
+                          strcmp(usage, "filesystem") == 0 && type &&
+                          strcmp(type, contents->type) != 0;
     /* What has overwritten the start of a volume says more than that volume's second header. */
     if (contents->name[0] && (is_luks || !only_luks))
         return;

@@ -29,6 +29,7 @@ struct contents {
     char name[256]; /* "an ext4 filesystem labelled \"photos\""; empty if there is nothing */
     char type[32];  /* "ext4", or "gpt" */
     bool is_partitioned;
+    bool is_mixed;        /* there is a filesystem of another type as well */
     bool is_luks;         /* and nothing else */
     uint32_t block_bytes; /* of a filesystem: the largest sector that it mounts on; 0 if unknown */
     size_t signature_count;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/secret.h"
+#include "daemon/system/report.h"
 
 #define TERMINAL_MAX_LINE_BYTES 8192
 
@@ -14,3 +15,7 @@ int terminal_read_line(const char *prompt, bool echo, struct secret **line, stru
  * user types "yes" on a terminal; otherwise -EINVAL, with a hint about --force. */
 int terminal_confirm(bool force, struct error *error, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* The same for a risk that even a script's owner should hear of: with force it is a warning. */
+#define terminal_confirm_aloud(force, error, ...)                                                  \
+    ((force) ? (report_warning(__VA_ARGS__), 0) : terminal_confirm(false, error, __VA_ARGS__))

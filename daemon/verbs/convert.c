@@ -4,14 +4,18 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/size.h"
-#include "daemon/image/content.h"
+#include "base/text.h"
+#include "daemon/image/probe.h"
 #include "daemon/image/space.h"
 #include "daemon/key/unlock.h"
 #include "daemon/system/interrupt.h"
+#include "daemon/system/mounts.h"
 #include "daemon/system/new_file.h"
 #include "daemon/system/report.h"
 #include "daemon/system/terminal.h"
+#include "daemon/verbs/pairing.h"
 #include "io/file_store.h"
+#include "io/lock.h"
 #include "volume/convert/stage.h"
 
 #include <libgen.h>
@@ -119,6 +123,28 @@ bool convert_header_is_new(const struct convert_task *task)
     return path && access(path, F_OK) < 0 && errno == ENOENT && task->mode != MODE_REENCRYPT;
 }
 
+/* Such as fuse2fs takes no lock. Those who do are named by image_open. */
+static int open_alone(struct image **image, const struct image_request *request,
+                      struct error *error)
+{
+    /* NFS and CIFS refuse a lease for reasons of their own. */
+    bool was_written = disk_has_writer(request->name) && !mounts_is_networked(request->name, NULL);
+    int result = image_open(image, request, IMAGE_RESHAPE, error);
+    if (result == -EACCES || result == -EROFS)
+        return error_hint(error, "it must be writable; use sudo, or change its permissions");
+    if (result == -ENOENT)
+        return error_hint(error, "check the path");
+    if (result < 0 || !was_written)
+        return result;
+    image_free(TAKE(*image));
+    if (!disk_has_writer(request->name))
+        return image_open(image, request, IMAGE_RESHAPE, error);
+    return error_set(error, EBUSY,
+                     "%s is in use: another program has it open for writing" HINT
+                     "unmount it, or end that program; fuser -v %s names it",
+                     request->name, shell_word(request->name).text);
+}
+
 int convert_open(struct convert_task *task, struct error *error)
 {
     struct image_request request = task->options->image;
@@ -130,7 +156,7 @@ int convert_open(struct convert_task *task, struct error *error)
     if (convert_header_is_new(task))
         request.header = NULL;
     image_free(TAKE(task->image));
-    int result = image_open(&task->image, &request, IMAGE_RESHAPE, error);
+    int result = open_alone(&task->image, &request, error);
     if (result < 0)
         return result;
     const struct image *image = task->image;
@@ -158,39 +184,6 @@ int convert_open_volume(struct convert_task *task, struct error *error)
     return result;
 }
 
-int convert_check_pairing(const struct convert_task *task, struct error *error)
-{
-    const struct image *image = task->image;
-    const struct conversion *conversion = luks_conversion(image->luks);
-    struct volume_spec first = luks_summary(image->luks)->spec;
-    bool is_exported = conversion && conversion->phase == PHASE_EXPORTED;
-    if (conversion && conversion->phase == PHASE_RUNNING) {
-        const struct span *span = conversion->spans;
-        if (span->state == SPAN_IN_FLIGHT && conversion->mode != MODE_REENCRYPT)
-            return 0;
-        first = conversion_segment(conversion, span->state, 0, span->bytes);
-    }
-    struct contents contents;
-    if (!image->is_detached || !first.cipher[0])
-        return 0;
-    if (probe_signatures(&image->data, &contents, error) < 0)
-        return convert_blame(task, error->result, error);
-
-    /* Ciphertext has no signatures. Before it there may be anything, but for a header of its own.
-     */
-    bool is_wrong = contents.signature_count > 0 && contents.is_luks != is_exported &&
-                    (contents.is_luks || is_exported || first.offset_bytes == 0) &&
-                    (!first.area_bytes || contents.signatures[0].offset < first.area_bytes);
-    if (!is_wrong)
-        return 0;
-    error_set(error, EINVAL, "it holds %s, and so is not the data that %s describes" HINT "%s",
-              contents.name, image->header->name,
-              !contents.is_luks ? "check both paths: disks change their names at a restart"
-              : task->mode == MODE_DECRYPT ? "give --header a file that does not exist yet"
-                                           : "leave out --header, or check both paths");
-    return convert_blame(task, -EINVAL, error);
-}
-
 int convert_check_volume(struct convert_task *task, struct error *error)
 {
     struct image *image = task->image;
@@ -214,7 +207,7 @@ int convert_check_volume(struct convert_task *task, struct error *error)
     else
         result = lock_conversion(task, error);
     return convert_blame(task, result, error)
-               ?: convert_check_pairing(task, error)
+               ?: convert_blame(task, pairing_check(image, error), error)
                ?: convert_check_space(task, image->data.bytes, error);
 }
 
@@ -262,15 +255,27 @@ static bool is_fleeting(const char *path)
              (host.f_type == TMPFS_MAGIC || (uint32_t)host.f_type == RAMFS_MAGIC)));
 }
 
-void convert_warn_of_header(const struct convert_task *task)
+void convert_warn(const struct convert_task *task)
 {
     const struct place *data = &task->image->data;
-    const char *path = task->options->image.header;
-    if (is_fleeting(path) && (data->kind == PLACE_DISK || !is_fleeting(data->path)))
+    const char *name = task->options->image.name, *header = task->options->image.header;
+    if (header && is_fleeting(header) && (data->kind == PLACE_DISK || !is_fleeting(data->path)))
         report_warning(
             "%s will not outlast a restart or a power cut, and without it the data of %s "
             "is lost; a file in your home directory is safer",
-            path, data->name);
+            header, data->name);
+    if (probe_is_tag(name) || strncmp(name, "/dev/disk/by-uuid/", 18) == 0 ||
+        strncmp(name, "/dev/disk/by-label/", 19) == 0)
+        report_warning("%s may not find the disk once this has begun; it is %s", name, data->path);
+}
+
+int convert_hint_again(const struct convert_task *task, struct error *error)
+{
+    const struct image *image = task->image;
+    auto_free char *words = image_words(image->data.path, image->data.partition,
+                                        image->is_detached ? image->header->path : NULL);
+    return error_hint(error, "do not mount it; to carry on, run: nbdcrypt %s %s",
+                      conversion_verb(task->mode), words ?: image->words);
 }
 
 int convert_make_header(struct convert_task *task, uint64_t bytes, header_filler *fill,
@@ -317,17 +322,14 @@ int convert_confirm_unguarded(const struct convert_task *task, struct error *err
     const struct conversion *conversion = luks_conversion(task->job.luks);
     if (conversion->guard != GUARD_NONE || conversion->shift_bytes)
         return 0;
-    char risk[sizeof error->message];
-    snprintf(risk, sizeof risk,
-             "cryptsetup ran on %.512s with --resilience none: if it was killed, and not paused, "
-             "then what it had converted since it started is lost by going on",
-             task->image->data.name);
-    if (task->options->force)
-        report_warning("%s", risk);
-    return terminal_confirm(task->options->force, error, "%s", risk);
+    return terminal_confirm_aloud(
+        task->options->force, error,
+        "cryptsetup ran on %s with --resilience none: if it was killed, and not paused, "
+        "then what it had converted since it started is lost by going on",
+        task->image->data.name);
 }
 
-/* The options of the command that began it are welcome, but no others. */
+/* Its options no longer count, but one who asks for another cipher must not think to have it. */
 static int check_wishes(const struct convert_task *task, struct error *error)
 {
     const struct encryption *wanted = &task->options->image.encryption;
@@ -358,7 +360,7 @@ int convert_resume(struct convert_task *task, struct error *error)
                                check_wishes(task, error)
                                    ?: plan_read(&plan, image->luks, image->data.bytes, error),
                                error)
-                     ?: convert_check_pairing(task, error);
+                     ?: convert_blame(task, pairing_check(image, error), error);
     if (result < 0)
         return result;
     report_note("carrying on with the %sion of %s, which is %u%% done", conversion_verb(task->mode),
@@ -392,6 +394,6 @@ int convert_finish(struct convert_task *task, struct error *error)
     else
         convert_blame(task, result, error);
     if (result < 0 && !error->hint[0])
-        error_hint(error, "to carry on, run: nbdcrypt %s %s", verb, task->image->words);
+        convert_hint_again(task, error);
     return result;
 }

@@ -49,11 +49,11 @@ typedef int header_filler(struct convert_task *task, struct store *store, void *
 int convert_make_header(struct convert_task *task, uint64_t bytes, header_filler *fill,
                         void *context, struct error *error);
 
-/* Before asking: warn if that file would not outlast a restart. */
-void convert_warn_of_header(const struct convert_task *task);
+/* Before asking: warn if the header's file, or the name of the disk, will not last. */
+void convert_warn(const struct convert_task *task);
 
-/* Refuse data that a detached header clearly does not describe. */
-int convert_check_pairing(const struct convert_task *task, struct error *error);
+/* Hint at the command that carries on, with paths that hold anywhere. */
+int convert_hint_again(const struct convert_task *task, struct error *error);
 
 /* For a header that has a conversion: check that it is this verb's, get the keys, and finish it. */
 int convert_resume(struct convert_task *task, struct error *error);

@@ -5,6 +5,7 @@
 #include "daemon/system/report.h"
 #include "daemon/system/terminal.h"
 #include "daemon/verbs/convert.h"
+#include "daemon/verbs/pairing.h"
 #include "volume/luks/backup.h"
 
 static int export_header(struct convert_task *task, struct store *store, void *context,
@@ -17,14 +18,14 @@ static int export_header(struct convert_task *task, struct store *store, void *c
 static int confirm(const struct convert_task *task, struct error *error)
 {
     const struct image *image = task->image;
-    convert_warn_of_header(task);
+    convert_warn(task);
     if (image->is_detached && image->spec.offset_bytes)
         report_warning("the plaintext stays where the data is, from byte %ju of %s on",
                        (uintmax_t)image->spec.offset_bytes, image->data.name);
     return terminal_confirm(
         task->options->force, error,
         "all %s of %s will be decrypted in place, for anyone to read; until the "
-        "end its data is lost without %s, which is then removed",
+        "end its data is lost without %s, which is then of no more use",
         size_text(image_usable_bytes(image, &image->spec)).text, image->data.name,
         task->options->image.header);
 }
@@ -32,21 +33,17 @@ static int confirm(const struct convert_task *task, struct error *error)
 static int begin_with_key(struct convert_task *task, struct error *error)
 {
     interrupt_hold();
-    int result = convert_check_pairing(task, error);
-    if (result < 0)
-        return result;
     if (convert_blame(task, convert_begin_decrypt(&task->job, error), error) == 0)
         return convert_finish(task, error);
-    if (!error->hint[0])
-        error_hint(error, "keep %s, and run the same command again", task->image->header->name);
-    return error->result;
+    return error->hint[0] ? error->result : convert_hint_again(task, error);
 }
 
 static int begin(struct convert_task *task, struct error *error)
 {
     struct image *image = task->image;
     int result = convert_check_volume(task, error) ?: confirm(task, error)
-                     ?: key_unlock(image, &task->options->key, NULL, error);
+                     ?: key_unlock(image, &task->options->key, NULL, error)
+                     ?: convert_blame(task, pairing_confirm(image, task->options->force, error), error);
     task->job.old_key = TAKE(image->key);
     if (result == 0 && !image->is_detached)
         result =
@@ -89,7 +86,8 @@ static int convert(struct convert_task *task, struct error *error)
 
     const struct conversion *conversion = luks_conversion(task->image->luks);
     if (conversion && conversion->phase == PHASE_EXPORTED)
-        result = convert_ask(task, convert_unlock, error) ?: begin_with_key(task, error);
+        result = terminal_confirm(task->options->force, error, "the decryption of %s has not yet begun, and will now", task->image->data.name)
+                     ?: convert_ask(task, convert_unlock, error) ?: begin_with_key(task, error);
     else if (conversion)
         result = convert_resume(task, error);
     else if (!is_spent(task->image))

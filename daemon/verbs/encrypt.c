@@ -72,12 +72,12 @@ static int choose_sector(struct encrypt_plan *plan, const struct convert_task *t
 static int find_room(struct encrypt_plan *plan, const struct place *data, struct error *error)
 {
     const char *name = plan->contents.name;
-    bool is_ext = strncmp(plan->contents.type, "ext", 3) == 0;
+    bool is_ext = content_is_ext(&plan->contents);
     bool fits = plan->own_bytes && plan->own_bytes <= plan->plain_bytes;
-#define OR_HEADER ", or keep the header apart with --header FILE, which moves nothing"
     if (plan->plain_bytes == 0)
         return error_set(error, ENOSPC,
-                         "it has %s, and needs more than %s" HINT "use a larger disk" OR_HEADER,
+                         "it has %s, and needs more than %s" HINT "use a larger disk"
+                         ", " OR_HEADER,
                          size_text(data->bytes).text, size_text(ROOM_BYTES).text);
     if (plan->own_bytes > data->bytes)
         return error_set(error, EUCLEAN,
@@ -99,23 +99,28 @@ static int find_room(struct encrypt_plan *plan, const struct place *data, struct
                          name[0] ? name : "data of an unknown kind", size_text(ROOM_BYTES).text);
     return error_set(error, ENOSPC,
                      "it holds %s, which leaves no room for the header" HINT
-                     "%sshrink that by %s, to at most %ju bytes" OR_HEADER,
+                     "%sshrink that by %s, to at most %ju bytes"
+                     ", " OR_HEADER,
                      name,
                      plan->contents.is_partitioned ? "name one of its partitions; or "
                      : is_ext ? "name the partition's own device, and it is done for you; or "
                               : "",
                      size_text(round_up(plan->own_bytes - plan->plain_bytes, MIB)).text,
                      (uintmax_t)plan->plain_bytes);
-#undef OR_HEADER
 }
 
 static int survey(struct encrypt_plan *plan, const struct convert_task *task, struct error *error)
 {
     const struct place *data = &task->image->data;
     bool is_detached = task->options->image.header;
-    int result = probe_signatures(data, &plan->contents, error);
+    int result = content_survey(data, &plan->contents, error);
     if (result < 0)
         return result;
+    if (plan->contents.is_mixed && !is_detached && !place_is_resizable(data))
+        return error_set(error, EUCLEAN,
+                         "it holds %s, but also the signature of something else" HINT
+                         "wipefs lists both; erase the one that is a leftover, " OR_HEADER,
+                         plan->contents.name);
     plan->own_bytes = content_own_bytes(data, &plan->contents);
     plan->plain_bytes = stage_plain_bytes(data->store, LUKS_DEFAULT_HEADER_BYTES);
     bool was_lengthened = place_is_resizable(data) && !is_detached && stage_has_mark(data->store) &&
@@ -140,7 +145,6 @@ static int confirm(const struct encrypt_plan *plan, const struct convert_task *t
     uint32_t sector_bytes = plan->request.spec.sector_bytes;
     char how[sizeof error->message / 2];
     if (header) {
-        convert_warn_of_header(task);
         snprintf(
             how, sizeof how,
             "only %.256s will open it, and until the end pieces of plaintext pass through that "
@@ -158,6 +162,7 @@ static int confirm(const struct encrypt_plan *plan, const struct convert_task *t
     } else {
         snprintf(how, sizeof how, "its unused last %s are overwritten", size_text(ROOM_BYTES).text);
     }
+    convert_warn(task);
     if (!plan->contents.name[0])
         report_warning(
             "what %s holds is not recognised; if it is the data of a detached header, or "
@@ -184,7 +189,8 @@ static int shrink(struct encrypt_plan *plan, struct convert_task *task, struct e
     int result = device ? shrink_run(device, plan->plain_bytes, error) : error_no_memory(error);
     if (result < 0)
         return error_prefix(error, "cannot encrypt %s", task->options->image.name);
-    if ((result = convert_open(task, error)) < 0 || (result = survey(plan, task, error)) < 0)
+    if ((result = convert_open(task, error)) < 0 ||
+        (result = convert_blame(task, survey(plan, task, error), error)) < 0)
         return result;
     if (plan->own_bytes && plan->own_bytes <= plan->plain_bytes)
         return 0;
@@ -245,10 +251,7 @@ static int install(struct convert_task *task, struct error *error)
     interrupt_hold();
     luks_set_words(task->job.luks, task->image->words);
     int result = convert_blame(task, stage_install(&task->job, error), error);
-    if (result < 0)
-        error_hint(error, "do not mount it; to carry on, run: nbdcrypt encrypt %s",
-                   task->image->words);
-    return result;
+    return result < 0 ? convert_hint_again(task, error) : 0;
 }
 
 static int begin(struct encrypt_plan *plan, struct convert_task *task, struct error *error)

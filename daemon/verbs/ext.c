@@ -11,6 +11,7 @@
 #define BACKUP_BLOCK_BYTES 4096
 #define MAX_GROUP_BLOCKS 32768
 #define MIN_GROUP_BLOCKS 30720
+#define GROUP_SPARE_BLOCKS 64 /* a little more than resize2fs wants beside the tables */
 #define PIECE_BYTES EXT2_MAX_BLOCK_SIZE
 
 /* Of an inode's first 128 bytes, at least 20 are zero in a real one, whose upper halves and
@@ -83,6 +84,9 @@ struct ext_state ext_inspect(const char *device)
         state.bytes = ext2fs_blocks_count(fs->super) * fs->blocksize;
         state.free_bytes = ext2fs_free_blocks_count(fs->super) * fs->blocksize;
         state.group_bytes = (uint64_t)fs->super->s_blocks_per_group * fs->blocksize;
+        state.min_group_bytes = ((uint64_t)fs->inode_blocks_per_group + fs->desc_blocks +
+                                 fs->super->s_reserved_gdt_blocks + GROUP_SPARE_BLOCKS) *
+                                fs->blocksize;
         state.free_inodes = fs->super->s_free_inodes_count;
         state.group_inodes = fs->super->s_inodes_per_group;
     }

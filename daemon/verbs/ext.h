@@ -21,7 +21,7 @@ struct ext_state {
     bool is_unclean;   /* marked as in use, or as having errors */
     bool has_errors;   /* marked as having them */
     bool can_shrink;
-    uint64_t bytes, free_bytes, group_bytes;
+    uint64_t bytes, free_bytes, group_bytes, min_group_bytes;
     uint32_t free_inodes, group_inodes;
 };
 

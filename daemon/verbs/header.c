@@ -55,6 +55,11 @@ static int backup(const struct options *options, struct error *error)
     int result = verb_open_header(&image, options, IMAGE_INSPECT, error);
     if (result < 0)
         return result;
+    /* Such a copy could be given to the run in its header's place, and would ruin the data. */
+    if (luks_conversion(image->luks) && image->is_detached) {
+        conversion_refuse(luks_conversion(image->luks)->mode, image->words, error);
+        return error_prefix(error, "%s", image->header->name);
+    }
 
     auto_clear(new_file_clear) struct new_file file = { 0 };
     if ((result = new_file_start(&file, path, false, error)) == -EEXIST)
@@ -141,9 +146,7 @@ static int confirm_erased(const struct image *image, struct luks_image saved, bo
                  image->header->name);
     else
         return 0;
-    if (force)
-        report_warning("%s", loss);
-    return terminal_confirm(force, error, "%s", loss);
+    return terminal_confirm_aloud(force, error, "%s", loss);
 }
 
 static int confirm_without_header(const struct image *image, struct luks_image saved, bool force,

@@ -1,4 +1,3 @@
-#include "base/fd.h"
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/image/content.h"
@@ -6,13 +5,9 @@
 #include "daemon/system/report.h"
 #include "daemon/system/terminal.h"
 #include "daemon/verbs/convert.h"
-
-#include <string.h>
-#include <sys/mman.h>
+#include "daemon/verbs/pairing.h"
 
 #define TRIES 3
-/* It reaches the start of a first partition. */
-#define SAMPLE_BYTES (2 * MIB)
 
 /* The passphrases of the keyslots that are to stay. */
 struct keyring {
@@ -111,31 +106,15 @@ static int gather(struct keyring *keyring, struct convert_task *task, struct err
     return result;
 }
 
-/* libblkid reads only descriptors. This one is on no disk, and has no name. */
 static int check_content(const struct image *image, uint32_t sector_bytes, struct error *error)
 {
-    auto_release(volume_free) struct volume *volume = NULL;
-    int result = image_open_volume(image, IMAGE_READONLY, &volume, error);
-    if (result < 0)
+    auto_clear(content_sample_clear) struct content_sample sample = CONTENT_SAMPLE_NONE;
+    int result =
+        sector_bytes == image->spec.sector_bytes ? 0 : content_sample(&sample, image, error);
+    if (result < 0 || !sample.start)
         return result;
-    uint64_t volume_bytes = volume_size_bytes(volume);
-    size_t bytes = MIN(volume_bytes, SAMPLE_BYTES);
-    auto_close int fd = memfd_create("sample", MFD_CLOEXEC);
-    void *sample = fd < 0 || ftruncate(fd, (off_t)volume_bytes) < 0
-                       ? MAP_FAILED
-                       : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (sample == MAP_FAILED)
-        return error_no_memory(error);
-    if ((result = volume_read(volume, sample, bytes, 0)) < 0) {
-        error_system(error, result, "cannot read its start");
-    } else {
-        const struct place inside = { .kind = PLACE_FILE, .fd = fd, .bytes = volume_bytes };
-        const struct contents contents = content_at(&inside, 0);
-        result = content_check_sector(&inside, &contents, sector_bytes, error);
-    }
-    explicit_bzero(sample, bytes);
-    munmap(sample, bytes);
-    return result;
+    const struct contents contents = content_at(&sample.place, 0);
+    return content_check_sector(&sample.place, &contents, sector_bytes, error);
 }
 
 static int confirm(const struct convert_task *task, uint32_t lost, const struct cipher_spec *cipher,
@@ -179,9 +158,11 @@ static int begin(struct convert_task *task, struct error *error)
     }
 
     auto_clear(keyring_clear) struct keyring keyring = { .heirs.kdf = options->kdf };
-    if ((result = gather(&keyring, task, error)) == 0 &&
-        spec.sector_bytes != image->spec.sector_bytes)
-        result = convert_blame(task, check_content(image, spec.sector_bytes, error), error);
+    if ((result = gather(&keyring, task, error)) == 0)
+        result = convert_blame(task,
+                               pairing_confirm(image, options->force, error)
+                                   ?: check_content(image, spec.sector_bytes, error),
+                               error);
     if (result < 0 ||
         (result = confirm(task, keyring.missing, &cipher, spec.sector_bytes, error)) < 0)
         return result;

@@ -8,7 +8,13 @@
 
 #include <inttypes.h>
 
-#define OR_HEADER "or keep the header apart with --header FILE"
+/* resize2fs drops a last group that would have little but its own tables. */
+static uint64_t aim(const struct ext_state *state, uint64_t bytes)
+{
+    return bytes % state->group_bytes < state->min_group_bytes
+               ? round_down(bytes, state->group_bytes)
+               : bytes;
+}
 
 /* resize2fs's own estimate of the room that it needs runs to gigabytes, and would refuse any drive
  * that is nearly full. It has to move what lies beyond the new end. At worst that gives every fifth
@@ -21,9 +27,11 @@ static int check_room(const struct ext_state *state, uint64_t bytes, struct erro
         return error_set(error, ENOTSUP,
                          "its filesystem has a feature, bigalloc or stable_inodes, that resize2fs "
                          "cannot shrink" HINT "copy the files into a new volume, " OR_HEADER);
+    bytes = aim(state, bytes);
     uint64_t cut_bytes = state->bytes - bytes, needed_bytes = cut_bytes + cut_bytes / 4;
-    uint64_t lost_groups = (state->bytes - 1) / state->group_bytes -
-                           (bytes - MIN(bytes, cut_bytes / 4) - 1) / state->group_bytes;
+    uint64_t lost_groups =
+        (round_up(state->bytes, state->group_bytes) - round_up(bytes, state->group_bytes)) /
+        state->group_bytes;
     uint64_t needed_inodes = lost_groups * state->group_inodes;
     if (state->free_bytes < needed_bytes)
         return error_set(error, ENOSPC,
@@ -58,6 +66,7 @@ int shrink_run(const char *device, uint64_t bytes, struct error *error)
     if (status < 0 || state.bytes <= bytes || (status = check_room(&state, bytes, error)) < 0)
         return status;
 
+    bytes = aim(&state, bytes);
     char size[32];
     struct helper_output output;
     snprintf(size, sizeof size, "%" PRIu64 "K", bytes / KIB);
@@ -67,6 +76,7 @@ int shrink_run(const char *device, uint64_t bytes, struct error *error)
     if (status <= 0)
         return status;
     process_blame("resize2fs", status, output, error);
-    return error_hint(error,
-                      "nothing is encrypted yet; run the same command again, which checks it");
+    return error_hint(
+        error, "nothing is encrypted yet; run %se2fsck -f %s, free some space, and try again",
+        process_sudo(), shell_word(device).text);
 }

@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+#define OR_HEADER "or keep the header apart with --header FILE, which moves nothing"
+
 /* Returns 0 if the filesystem on a device can be made that small, or is so. Never writes. */
 int shrink_check(const char *device, uint64_t bytes, struct error *error);
 

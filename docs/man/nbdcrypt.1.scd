@@ -200,9 +200,10 @@ and carry on with the copy.
 
 Never mount a drive while its conversion is unfinished, even if it looks
 mountable, as in the first step of *encrypt --header* and the last of *decrypt*.
-Meanwhile *info*, *key list* and *header backup* work, though nbdcrypt does not
-restore such a backup. *header restore* needs *--force*, and loses all that is
-converted. Other commands give status 4.
+Meanwhile *info* and *key list* work. So does *header backup*, but for a detached
+header; a copy of a header is out of date after one step, and is not restored.
+*format* and *header restore* lose all that is converted, and *--force* lets
+them. Other commands give status 4.
 
 nbdcrypt finishes a run that *cryptsetup*(8) began, but nothing recovers one
 with *--resilience none* that was killed, and *checksum* cannot tell a torn

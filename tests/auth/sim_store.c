@@ -197,3 +197,9 @@ void sim_store_cut_narrowly(struct sim_store *sim)
     write_back(sim, true);
     sim_store_cut_power(sim);
 }
+
+void sim_store_fail_flush(struct sim_store *sim)
+{
+    write_back(sim, false);
+    sim->cache_misleads = true;
+}

@@ -48,3 +48,6 @@ void sim_store_cut_power(struct sim_store *sim);
 /* A cut that is the hardest to notice: all reaches the disk, but for noise in one write's first
  * sector. */
 void sim_store_cut_narrowly(struct sim_store *sim);
+
+/* What a failed flush leaves. */
+void sim_store_fail_flush(struct sim_store *sim);

@@ -4,7 +4,7 @@
  *   convert-power-cut SCENE SEED flushes TRIES   leave out each in turn; some cut must then fail
  *
  * At a cut each unflushed write is lost, kept or torn, in any order. Some interruptions are kills,
- * which leave those writes for a later cut. */
+ * which leave those writes for a later cut. Each flush also fails, once for three tears. */
 #include "tests/auth/rig.h"
 #include "tests/convert/scenes.h"
 
@@ -51,8 +51,26 @@ static const char *live_through(const struct scene *scene, unsigned last_write,
     return fault ?: scene_command(scene) ?: scene_check(scene);
 }
 
-static void cut_everywhere(const struct scene *scene, unsigned writes, unsigned tears)
+/* The cache goes on showing what the disk did not take, until the machine restarts. */
+static const char *fail_flush(const struct scene *scene, unsigned flush)
 {
+    scene_reset(scene);
+    grid.failing_flush = flush;
+    const char *fault = scene_command(scene);
+    grid.failing_flush = grid.is_off = 0;
+    fault = fault ?: scene_command(scene);
+    sim_store_cut_power(&grid.data.sim);
+    sim_store_cut_power(&grid.header.sim);
+    return fault ?: scene_command(scene) ?: scene_check(scene);
+}
+
+static void cut_everywhere(const struct scene *scene, unsigned writes, unsigned flushes,
+                           unsigned tears)
+{
+    for (unsigned i = 0; i < flushes * tears; i += 3) {
+        const char *fault = fail_flush(scene, 1 + i / tears);
+        REQUIRE(!fault, "after flush %u of %u failed: %s", 1 + i / tears, flushes, fault);
+    }
     for (unsigned write = 1; write <= writes; write++) {
         for (unsigned tear = 0; tear < tears; tear++) {
             const char *fault = live_through(scene, write, 0, 1 + tear % MAX_INTERRUPTIONS);
@@ -100,6 +118,6 @@ int main(int argc, char **argv)
     if (strcmp(argv[3], "flushes") == 0)
         ignore_each_flush(scene, grid.flushes, rig_number(argv[4]));
     else
-        cut_everywhere(scene, grid.writes, rig_number(argv[4]));
+        cut_everywhere(scene, grid.writes, grid.flushes, rig_number(argv[4]));
     return 0;
 }

@@ -76,7 +76,14 @@ static int outlet_flush(struct store *store)
     struct outlet *outlet = (struct outlet *)store;
     if (grid.is_off)
         return -EIO;
-    if (grid.is_counting && outlet->has_unflushed && ++grid.flushes == grid.ignored_flush) {
+    bool counts = grid.is_counting && outlet->has_unflushed;
+    grid.flushes += counts;
+    if (counts && grid.flushes == grid.failing_flush) {
+        sim_store_fail_flush(&outlet->sim);
+        grid.is_off = true;
+        return -EIO;
+    }
+    if (counts && grid.flushes == grid.ignored_flush) {
         outlet->ignores_flushes = true;
         grid.writes_at_ignored = grid.writes;
     }
@@ -355,6 +362,7 @@ bool scene_use_plaintext(const struct scene *scene)
         return false;
     const size_t places[] = { 1100, 5000, scene->plain_bytes - 1 };
     for (size_t i = 0; i < COUNT_OF(places); i++)
-        sim->cache[places[i]] = sim->disk[places[i]] = ++plaintext[places[i]];
+        if (dice_one_in(&grid.dice, 2))
+            sim->cache[places[i]] = sim->disk[places[i]] = plaintext[places[i]] ^= 0x55;
     return true;
 }

@@ -20,6 +20,7 @@ extern struct grid {
     bool trusts_success;        /* do not check that it is durable */
     unsigned writes, flushes;   /* so far; only flushes that have something to do count */
     unsigned last_write;        /* 0 for never */
+    unsigned failing_flush;     /* 0 for none; the command ends there */
     unsigned ignored_flush;     /* 0 for none */
     unsigned writes_at_ignored; /* how many came before that flush */
 } grid;

@@ -102,10 +102,14 @@ def test_a_partitioned_image_keeps_the_sectors_of_its_table(tmp, table):
     assert "512-byte sectors" in nbdcrypt("encrypt", *volume.arguments, status=1).err
 
 
+def free_bytes(path):
+    return int(re.search(r"Free blocks:\s+(\d+)", run(tool("dumpe2fs"), "-h", path).out)[1]) * 4096
+
+
 def full_ext4(tmp, free_mib):
     """Its last blocks are in use, so that shrinking has to move them."""
     volume = filesystem(tmp, "ext4", "-m0", "-N64", "-Jsize=4", size=64 * MIB)
-    free = int(re.search(r"Free blocks:\s+(\d+)", run(tool("dumpe2fs"), volume.path).out)[1]) * 4096
+    free = free_bytes(volume.path)
     (tmp / "gone").write_bytes(plaintext(free_mib * MIB, 1))
     (tmp / "photo").write_bytes(plaintext(free - free_mib * MIB - MIB, 2))
     script = f"write {tmp}/gone gone\nwrite {tmp}/photo photo\nrm gone\n"
@@ -133,6 +137,23 @@ def test_a_full_or_damaged_ext4_says_what_to_do(tmp):
         run(tool("debugfs"), "-wf-", device, input=b"rm photo\nclri <2>\n")
         assert f"e2fsck -f {device}" in nbdcrypt(*command, status=4).err
     assert header.read_at(volume.path, 0, 4) != b"LUKS"
+
+
+def test_a_last_group_that_resize2fs_would_drop_is_reckoned_with(tmp):
+    volume = filesystem(tmp, "ext4", "-m0", "-N65536", size=152 * MIB)
+    (tmp / "photo").write_bytes(b"x" * (free_bytes(volume.path) - 20 * MIB))
+    run(tool("debugfs"), "-wR", f"write {tmp}/photo photo", volume.path)
+    with loop_device(sparse(volume.path, 168 * MIB)) as device:
+        said = nbdcrypt(*ENCRYPT, device, "--key-file", volume.key_file, status=4).err
+    assert "too full" in said and "shrinking" not in said
+
+
+def test_a_leftover_filesystem_does_not_speak_for_a_partitioned_disk(tmp):
+    volume = filesystem(tmp, "ext4")
+    partitioned(sparse(volume.path, 48 * MIB), "dos", "2048,+")
+    assert "512-byte sectors" in nbdcrypt("encrypt", *volume.arguments, status=1).err
+    with loop_device(volume.path) as device:
+        refused(Volume(device, volume.key_file), *ENCRYPT, status=4, saying="wipefs lists both")
 
 
 def test_a_mounted_disk_is_refused(tmp):

@@ -92,6 +92,12 @@ def test_we_finish_once_cryptsetup_has_wiped_the_old_keyslot(tmp, verb):
                 break
 
 
+def test_no_plaintext_stays_between_a_small_header_and_the_data(tmp):
+    drive = begun(tmp, "encrypt", "--luks2-keyslots-size", "512K")
+    drive.convert("encrypt")
+    drive.assert_holds_its_data("encrypt")
+
+
 def test_a_half_written_step_is_told_apart_by_its_checksums(tmp):
     drive = begun(tmp, "reencrypt")
     with drive.restored():

@@ -59,7 +59,8 @@ def has_finished(said):
 
 @pytest.mark.unsanitized
 def test_real_kills_lose_nothing(tmp, full):
-    """The drive goes round and round, and each verb is killed until it gets to its end."""
+    """The drive goes round and round, and each verb is killed until it gets to its end. Only
+    kills that leave a conversion unfinished count."""
     generator = random.Random(15)
     drive = Drive.plain(tmp, 36 * MIB + 4096)
     kills = dict.fromkeys(("encrypt", "reencrypt", "decrypt"), 0)
@@ -68,7 +69,7 @@ def test_real_kills_lose_nothing(tmp, full):
             drive.header = tmp / "header" if verb == "decrypt" else None
             seconds = 0.01
             while kill_at_random(drive, drive.command(verb), generator, seconds):
-                kills[verb] += 1
+                kills[verb] += drive.conversion() is not None
                 seconds *= 1.2
             drive.assert_holds_its_data(verb)
             assert drive.path.stat().st_size == len(drive.data) + (verb != "decrypt") * 16 * MIB

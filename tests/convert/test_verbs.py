@@ -6,7 +6,7 @@ import re
 import signal
 
 import pytest
-from convert.drives import OFFLINE, Drive
+from convert.drives import OFFLINE, Drive, moments
 from luks import header
 from luks.oracle import (
     QUICK_ARGON2,
@@ -22,7 +22,7 @@ from luks.oracle import (
 )
 from stack.helpers import PLAIN_CIPHERS, converse, sparse, untouched
 from stack.mishaps import Plan, paused, small_filesystem
-from support import KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt
+from support import KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
 
 BAD_BLOCK = -4  # as in faults.c
 LINE = PASSPHRASE.decode() + "\n"
@@ -275,6 +275,98 @@ def test_a_detached_header_is_not_let_loose_on_another_disk(tmp):
     with untouched(other.path, drive.header):
         said = nbdcrypt("decrypt", other.path, *drive.arguments[1:], "-q", status=1).err
     assert "is not the data" in said
+
+
+def ext4(path, size=8 * MIB):
+    run(tool("mkfs.ext4"), "-qF", "-b4096", sparse(path, size))
+    return path
+
+
+def with_filesystem(drive):
+    drive.data = ext4(drive.path.with_name("content"), len(drive.data)).read_bytes()
+    return drive
+
+
+def test_a_header_that_is_not_the_data_s_converts_nothing(tmp):
+    drive = with_filesystem(Drive.encrypted(tmp, 8 * MIB))
+    drive.volume.write(drive.data)
+    nbdcrypt("header", "backup", drive.path, tmp / "backup")
+    plain = Volume(ext4(tmp / "plain.img"), drive.key)
+    with untouched(drive.path, tmp / "backup"):
+        for verb in ("reencrypt", "decrypt"):
+            for path, saying in ((drive.path, "data of its own"), (tmp / "backup", "not the data")):
+                refused(plain, verb, "--force", "--header", path, status=1, saying=saying)
+
+
+def test_a_detached_header_that_makes_noise_of_the_data_draws_a_question(tmp):
+    drive = with_filesystem(Drive.encrypted(tmp, 8 * MIB, detached=True))
+    drive.volume.write(drive.data)
+    other = Volume.format(tmp / "other.img", "--header", tmp / "other.header")
+    assert other.key_file.read_bytes() == drive.key.read_bytes()
+    wrong = Volume(drive.path, drive.key, ("--header", tmp / "other.header"))
+    refused(wrong, "reencrypt", status=1, saying="decrypts to noise")
+    assert "noise" not in drive.convert("reencrypt").err
+
+
+@pytest.mark.parametrize("verb", ["encrypt", "decrypt"])
+def test_a_start_in_flight_is_not_replayed_onto_another_disk(tmp, verb):
+    drive = with_filesystem((Drive.plain if verb == "encrypt" else Drive.encrypted)(tmp, 8 * MIB))
+    drive.path.write_bytes(drive.data) if verb == "encrypt" else drive.volume.write(drive.data)
+    drive.header = tmp / "header"
+    for flush in moments(full=True):
+        with drive.restored():
+            assert drive.stop_ours(drive.command(verb), flush)
+            if drive.header.exists() and "flags" in header.metadata(drive.header)["segments"]["0"]:
+                other = Volume(ext4(tmp / "other.img", 10 * MIB), drive.key, drive.place)
+                refused(other, verb, "--force", status=1, saying="not the disk")
+                drive.convert(verb)
+                drive.assert_holds_its_data(verb)
+                break
+
+
+def test_a_leftover_export_does_not_take_over_a_later_decryption(tmp):
+    drive = Drive.encrypted(tmp, 6 * MIB)
+    first = drive.command("decrypt", "--header", tmp / "first")
+    drive.stop((NBDCRYPT, *first), "fsync:when=1", signal.SIGKILL)
+    drive.header = tmp / "second"
+    drive.stop_ours(drive.command("decrypt"), 16)
+    with untouched(drive.path):
+        assert "latest attempt" in nbdcrypt(*first, status=1).err
+    backup = ("header", "backup", drive.path, *drive.place, tmp / "stale")
+    assert "nbdcrypt decrypt" in nbdcrypt(*backup, status=4).err
+    drive.convert("decrypt")
+    drive.assert_holds_its_data("decrypt")
+
+
+def test_a_forged_token_neither_wipes_data_nor_decrypts_unasked(tmp):
+    drive = Drive.encrypted(tmp, MIB, detached=True)
+    token = {"type": "nbdcrypt-conversion", "keyslots": [], "final_size": "dynamic"}
+    token |= {"store_size": str(MIB), "vacated_offset": "4096", "vacated_size": str(MIB)}
+    with header.editing(drive.header) as metadata:
+        metadata["segments"]["0"]["size"] = "4096"
+        metadata["tokens"]["0"] = token | {"mode": "decrypt", "data_hash": "0"}
+    refused(drive.volume, "decrypt", status=1, saying="add --force")
+    with header.editing(drive.header) as metadata:
+        metadata["tokens"]["0"]["mode"] = "reencrypt"
+    with untouched(drive.path):
+        drive.convert("reencrypt")
+
+
+def test_a_keyslot_that_is_tried_only_by_name_carries_on(tmp):
+    drive = Drive.encrypted(tmp, 4 * MIB)
+    cryptsetup("config", drive.path, "--key-slot", 0, "--priority", "ignore")
+    drive.stop_ours(drive.command("reencrypt", "--key-slot", 0), 10)
+    drive.convert("reencrypt", "--key-slot", 0)
+    assert Volume(drive.path, drive.key, ("--key-slot", 0)).read() == drive.data
+
+
+def test_a_file_that_another_program_is_writing_is_refused(tmp):
+    """fuse2fs, for one, takes no lock."""
+    drive = Drive.plain(tmp, MIB)
+    with drive.path.open("r+b"):
+        refused(drive.volume, "encrypt", "--force", status=5, saying="open for writing")
+    with drive.path.open("rb"):
+        drive.convert("encrypt")
 
 
 def test_restoring_a_header_over_a_conversion_takes_force(tmp):

@@ -159,7 +159,7 @@ static void check_header(const struct convert_job *job, int result)
     require(luks_read(&again, job->header, &error) == 0);
     require(result < 0 ? luks_conversion(again) != NULL : !luks_damage(again));
     require(result < 0 || !luks_conversion(again) ||
-            luks_conversion(again)->phase != PHASE_RUNNING);
+            luks_conversion(again)->phase != PHASE_RUNNING); /* there may have been two tokens */
 }
 
 /* Returns whether the spec's cipher can be had. */

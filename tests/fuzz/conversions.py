@@ -89,7 +89,7 @@ def decryption(area):
 
 def with_token(mode, data, vacated_bytes):
     metadata = volume(192 * KIB, [data])
-    sizes = {"store_size": STORE, "vacated_offset": STORE - vacated_bytes}
+    sizes = {"data_hash": 0, "store_size": STORE, "vacated_offset": STORE - vacated_bytes}
     sizes["vacated_size"] = vacated_bytes
     token = {"type": "nbdcrypt-conversion", "keyslots": [], "mode": mode, "final_size": "dynamic"}
     metadata["tokens"]["0"] = token | {name: str(size) for name, size in sizes.items()}

@@ -7,10 +7,14 @@
 #include "volume/luks/keyslot.h"
 #include "volume/volume.h"
 
+#include <endian.h>
+#include <sodium.h>
 #include <string.h>
 
 /* Of a decryption. It only has to reach past all that a prober would recognise. */
 #define MAX_MOVED_BYTES (4 * MIB)
+/* No step of ours is larger. */
+#define MAX_HASHED_BYTES (16 * MIB)
 
 /* A conversion of a whole volume, as it is worked out. */
 struct beginning {
@@ -167,14 +171,35 @@ int convert_begin_reencrypt(struct convert_job *job, const struct volume_spec *s
     return result ?: add_record(&beginning, job, error) ?: record_commit(job, beginning.next, error);
 }
 
+static int hash_data(const struct convert_job *job, uint64_t *hash, struct error *error)
+{
+    struct volume_spec spec = luks_summary(job->luks)->spec;
+    auto_clear(load_clear) struct load load = { .source = { job->data, spec.offset_bytes } };
+    int result = volume_spec_resolve(&spec, job->data, error) ?: load_init(&load, job, error);
+    crypto_generichash_state state;
+    uint64_t words[crypto_generichash_BYTES / sizeof *hash];
+    crypto_generichash_init(&state, NULL, 0, sizeof words);
+    for (uint64_t left = MIN(spec.area_bytes, MAX_HASHED_BYTES); left > 0 && result == 0;
+         left -= load.bytes) {
+        load.bytes = MIN(left, job->max_step_bytes);
+        load_start(&load, LOAD_READ);
+        if ((result = load_wait(&load, error)) == 0)
+            crypto_generichash_update(&state, load.buffer, load.bytes);
+        load.source.offset += load.bytes;
+    }
+    crypto_generichash_final(&state, (uint8_t *)words, sizeof words);
+    *hash = be64toh(words[0]);
+    return result;
+}
+
 int convert_export_header(struct convert_job *job, struct store *copy, struct error *error)
 {
     uint32_t tokens = job->luks->content.token_set;
-    const struct conversion exported = {
+    struct conversion exported = {
         .mode = MODE_DECRYPT,
         .token = record_take_number(&tokens, "tokens", error),
     };
-    int result = MIN(exported.token, 0)
+    int result = MIN(exported.token, 0) ?: hash_data(job, &exported.data_hash, error)
                      ?: luks_backup((struct luks_image){ job->luks, job->header }, copy, error);
     if (result < 0)
         return result;
@@ -194,22 +219,26 @@ static int move_first_piece(const struct convert_job *job, const struct conversi
                ?: key_area_scramble(job->data, bytes, copies_end - MIN(bytes, copies_end), error);
 }
 
-/* Until its own header is overwritten the volume can be used, and changed. */
+/* Until its own header is overwritten the volume can be changed, or be decrypted with another
+ * export.
+ */
 static int check_export(const struct convert_job *job, struct error *error)
 {
     const struct volume_spec *spec = &luks_summary(job->luks)->spec;
     if (job->header == job->data || spec->offset_bytes < luks_header_bytes(job->luks))
         return error_set(error, EUCLEAN, "the header was not exported from its volume");
     auto_release(luks_free) struct luks *own = NULL;
-    int result = luks_read(&own, job->data, error);
-    if (result == -EMEDIUMTYPE || result == -EUCLEAN)
-        return 0;
-    if (result < 0 || (luks_same_volume(own, job->luks) &&
-                       luks_summary(own)->spec.area_bytes == spec->area_bytes))
+    uint64_t hash;
+    int result = hash_data(job, &hash, error) ?: luks_read(&own, job->data, error);
+    if (result < 0 && result != -EMEDIUMTYPE && result != -EUCLEAN)
         return result;
+    if (hash == luks_conversion(job->luks)->data_hash &&
+        (!own || (luks_same_volume(own, job->luks) &&
+                  luks_summary(own)->spec.area_bytes == spec->area_bytes)))
+        return 0;
     return error_set(error, EINVAL,
                      "the header's file is of another volume, or from before this one changed" HINT
-                     "check both paths, or name a new file");
+                     "check both paths, and name the file of the latest attempt, or a new one");
 }
 
 int convert_begin_decrypt(struct convert_job *job, struct error *error)

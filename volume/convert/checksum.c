@@ -32,8 +32,10 @@ int checksum_recover(struct load *load, const struct conversion *conversion, uin
     size_t block = conversion->checksum_block_bytes, hash_bytes = EVP_MD_get_size(hash);
     if (block % plan_unit_bytes(conversion) || bytes % block || block > load->job->max_step_bytes ||
         bytes / block > conversion->area_bytes / hash_bytes)
-        return error_set(error, EUCLEAN,
-                         "its checksums do not cover the step that was interrupted");
+        return error_set(
+            error, EUCLEAN,
+            "its checksums do not cover the step that was interrupted" HINT
+            "nothing was changed; copy the disk, and try cryptsetup repair on the copy");
 
     uint64_t checksum_offset = conversion->area_offset_bytes;
     for (; bytes > 0 && result == 0; bytes -= load->bytes) {

@@ -8,7 +8,13 @@
 #include "volume/convert/checksum.h"
 #include "volume/convert/record.h"
 #include "volume/convert/tidy.h"
+#include "volume/convert/torn.h"
 #include "volume/luks/key_area.h"
+
+#include <string.h>
+
+/* It has the superblock of any filesystem. */
+#define COMPARED_BYTES (128 * KIB)
 
 struct run {
     struct convert_job *job;
@@ -93,6 +99,30 @@ static int replay(struct run *run, struct error *error)
                ?: record_done(run, bytes, error);
 }
 
+/* While its start is in flight, nothing else tells this disk from another, and it may have been
+ * mounted. */
+static int check_start(struct run *run, struct error *error)
+{
+    struct load *old = aim(&run->loads[0], journal_of(run), 0);
+    struct load *found = aim(&run->loads[1], site_of(run, SPAN_NEW, 0), 0);
+    size_t bytes = MIN(MIN(run->plan.flight_bytes, run->conversion.area_bytes), COMPARED_BYTES);
+    old->bytes = found->bytes = bytes =
+        MIN(bytes, round_down(run->job->max_step_bytes / 2, STORE_ALIGNMENT));
+    load_start(old, LOAD_READ);
+    load_start(found, LOAD_READ);
+    int result = load_wait(old, error) ?: load_wait(found, error);
+    if (result < 0)
+        return result;
+    memcpy(old->buffer + bytes, old->buffer, bytes);
+    if (load_convert(old, 0, bytes) < 0 ||
+        torn_explains(found->buffer, old->buffer + bytes, old->buffer, bytes))
+        return 0;
+    return error_set(error, EINVAL,
+                     "it is not the disk that the header was converting, or was mounted since" HINT
+                     "check both paths; if it did mount, it is all plain: check its filesystem, "
+                     "and then remove the header's file");
+}
+
 static int recover(struct run *run, struct error *error)
 {
     uint64_t bytes = run->plan.flight_bytes;
@@ -102,7 +132,8 @@ static int recover(struct run *run, struct error *error)
         return 0;
     }
     if (run->conversion.guard == GUARD_JOURNAL)
-        return replay(run, error);
+        return (position == 0 && run->job->header != run->job->data ? check_start(run, error) : 0)
+                   ?: replay(run, error);
     if (run->conversion.guard == GUARD_NONE)
         return error_set(error, EUCLEAN,
                          "a step of %s was interrupted, and nothing says which part of it is done",

@@ -4,6 +4,7 @@
 #include "volume/convert/load.h"
 #include "volume/convert/record.h"
 #include "volume/convert/tidy.h"
+#include "volume/convert/torn.h"
 #include "volume/luks/copies.h"
 #include "volume/luks/key_area.h"
 #include "volume/luks/keyslot.h"
@@ -128,21 +129,35 @@ static int is_same(struct store *store, uint64_t one, uint64_t other, uint64_t b
                       : result;
 }
 
+static int has_only_first_block_changed(struct store *store, const struct volume_spec *moved,
+                                        struct error *error)
+{
+    uint64_t first_bytes = MIN(moved->area_bytes, BLOCK_BYTES);
+    return is_same(store, first_bytes, moved->offset_bytes + first_bytes,
+                   moved->area_bytes - first_bytes, error);
+}
+
 /* Installing begins by claiming the first block, and nothing else. Before that the filesystem can
  * still be mounted and changed, and the copy would then be out of date. */
 static int has_begun(struct store *store, const struct volume_spec *moved, uint64_t stage_offset,
                      struct error *error)
 {
-    uint64_t first_bytes = MIN(moved->area_bytes, BLOCK_BYTES);
-    int is_claimed = is_same(store, 0, stage_offset, BLOCK_BYTES, error);
-    if (is_claimed != false)
-        return is_claimed;
-    int is_untouched = is_same(store, 0, moved->offset_bytes, first_bytes, error);
-    if (is_untouched != false)
-        return MIN(is_untouched, 0);
-    /* A claim that was torn. */
-    return is_same(store, first_bytes, moved->offset_bytes + first_bytes,
-                   moved->area_bytes - first_bytes, error);
+    struct {
+        uint8_t found[BLOCK_BYTES], old[BLOCK_BYTES], claim[BLOCK_BYTES];
+    } blocks;
+    size_t bytes = MIN(moved->area_bytes, BLOCK_BYTES);
+    int result = store_read(store, blocks.found, bytes, 0)
+                     ?: store_read(store, blocks.old, bytes, moved->offset_bytes)
+                     ?: store_read(store, blocks.claim, bytes, stage_offset);
+    if (result < 0)
+        error_system(error, result, "cannot read its start, or the copy of that");
+    else if (memcmp(blocks.found, blocks.claim, bytes) == 0)
+        result = true;
+    else if (memcmp(blocks.found, blocks.old, bytes) != 0 &&
+             torn_explains(blocks.found, blocks.old, blocks.claim, bytes))
+        result = has_only_first_block_changed(store, moved, error);
+    explicit_bzero(&blocks, sizeof blocks);
+    return result;
 }
 
 int stage_find(struct luks **luks, struct store *store, uint64_t header_bytes, struct error *error)
@@ -185,17 +200,19 @@ int stage_unlock(struct convert_job *job, const struct secret *passphrase, uint3
     return result ?: record_read_plan(job, &(struct convert_plan){ 0 }, error);
 }
 
+/* Nothing here is skipped for reading back right: after a failed flush, only the cache has it. */
 int stage_install(struct convert_job *job, struct error *error)
 {
     struct luks *luks = job->luks;
     const struct conversion *conversion = luks_conversion(luks);
-    auto_release(store_free) struct store *stage = stage_of(job);
-    if (!stage)
-        return error_no_memory(error);
-    /* A killed process may have left the stage in the cache. */
+    uint64_t stage_offset = conversion->moved.offset_bytes - conversion->new.offset_bytes / 2;
+    /* A killed process may have left the stage in the cache. And once more than the claim is
+     * written, the claim is durable, and must not be torn. */
     int result = record_flush_data(job, error)
-                     ?: key_area_copy(job->data, stage, 0, BLOCK_BYTES, error)
-                     ?: record_flush_data(job, error);
+                     ?: has_only_first_block_changed(job->data, &conversion->moved, error);
+    if (result > 0)
+        result =
+            load_copy(job, stage_offset, 0, BLOCK_BYTES, error) ?: record_flush_data(job, error);
 
     /* cryptsetup, if it is the one to finish, wipes nothing here. */
     if (result == 0)
@@ -206,8 +223,8 @@ int stage_install(struct convert_job *job, struct error *error)
             result =
                 key_area_scramble(job->data, keyslot->offset_bytes, keyslot->area_bytes, error);
         else if (keyslot)
-            result =
-                key_area_copy(job->data, stage, keyslot->offset_bytes, keyslot->area_bytes, error);
+            result = load_copy(job, stage_offset + keyslot->offset_bytes, keyslot->offset_bytes,
+                               keyslot->area_bytes, error);
     }
     luks->damage[0] = '\0';
     return result ?: luks2_write(luks, job->data, 0, error);

@@ -52,21 +52,24 @@ int tidy_begin(struct convert_job *job, const struct convert_plan *plan, struct 
     return record_commit_draft(job, &draft, error);
 }
 
-/* A decryption has wiped what it vacated before its last step. */
+/* No key vouches for the token, so with a detached header it gets no say over the data's store. */
 static int wipe(struct convert_job *job, const struct conversion *tidying,
                 const struct volume_spec *spec, uint64_t store_bytes, struct error *error)
 {
-    int64_t header_end = key_area_end(&job->luks->content, job->header, error);
+    bool is_attached = job->header == job->data;
+    int64_t header_end = is_attached && tidying->mode == MODE_ENCRYPT
+                             ? (int64_t)spec->offset_bytes
+                             : key_area_end(&job->luks->content, job->header, error);
     if (header_end < 0)
         return (int)header_end;
     uint64_t start = tidying->vacated_offset_bytes;
     uint64_t end = MIN(start + tidying->vacated_bytes, store_bytes);
-    bool is_unused = (job->header != job->data || start >= luks_header_bytes(job->luks)) &&
+    bool is_unused = start >= luks_header_bytes(job->luks) &&
                      (end <= spec->offset_bytes ||
                       (spec->area_bytes && start >= spec->offset_bytes + spec->area_bytes));
     int result =
         tidy_key_area(job->luks, job->header, 2 * job->luks->copy_bytes, header_end, error);
-    if (result == 0 && start < end && is_unused && tidying->mode != MODE_DECRYPT)
+    if (result == 0 && is_attached && is_unused && start < end)
         result = key_area_scramble(job->data, start, end - start, error);
     return result;
 }

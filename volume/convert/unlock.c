@@ -7,11 +7,18 @@ static int unlock_digest(const struct convert_job *job, int digest, const struct
 {
     if (digest < 0)
         return 0;
-    /* One keyslot has at most one of the two keys, and leaves the other to be sought in all. */
-    if (!(keyslots & job->luks->content.digests[digest].keyslots))
-        keyslots = luks_keyslot_set(LUKS_ANY_KEYSLOT);
-    return MIN(luks_unlock_digest(job->luks, job->header, digest, passphrase, keyslots, key, error),
-               0);
+    /* A keyslot that is named has only one of the keys. Its partner is sought among all the others,
+     * whatever their priority. */
+    uint32_t holders = job->luks->content.digests[digest].keyslots;
+    if (!holders || (keyslots & holders))
+        return MIN(
+            luks_unlock_digest(job->luks, job->header, digest, passphrase, keyslots, key, error),
+            0);
+    int result = -EKEYREJECTED;
+    for (; holders && result < 0; holders &= holders - 1)
+        result = luks_unlock_digest(job->luks, job->header, digest, passphrase,
+                                    bit(__builtin_ctz(holders)), key, error);
+    return MIN(result, 0);
 }
 
 static int verify(const struct convert_job *job, struct error *error)

@@ -64,6 +64,7 @@ struct conversion {
 
     /* In the other phases. */
     int token;
+    uint64_t data_hash; /* once exported: of the data's start, which its steps overwrite first */
     uint64_t vacated_offset_bytes, vacated_bytes;
     uint64_t store_bytes; /* of the data's store, when the phase began */
     bool becomes_dynamic;

@@ -220,6 +220,7 @@ static bool parse_token(struct conversion *conversion, const struct luks_content
     struct fields table = fields_object(root, "tokens");
     struct fields token = fields_row(&table, conversion->token);
     conversion->mode = parse_mode(&token);
+    conversion->data_hash = fields_u64(&token, "data_hash", UINT64_MAX);
     conversion->store_bytes = fields_u64(&token, "store_size", INT64_MAX);
     conversion->vacated_offset_bytes = fields_u64(&token, "vacated_offset", INT64_MAX);
     conversion->vacated_bytes = fields_u64(&token, "vacated_size", INT64_MAX);

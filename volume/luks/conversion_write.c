@@ -138,7 +138,8 @@ void draft_end_record(struct draft *draft, const struct luks *luks, const struct
     clear_segments(draft);
     draft_set_segment(draft, 0, spec, digest);
     for (int number = 0; number < LUKS_MAX_TOKENS; number++)
-        if (content->tokens[number].keyslots && !(content->tokens[number].keyslots & ~gone))
+        if ((content->tokens[number].keyslots && !(content->tokens[number].keyslots & ~gone)) ||
+            strcmp(content->tokens[number].type, CONVERSION_TOKEN) == 0)
             draft_remove_token(draft, number);
     for (uint32_t set = gone | bit(conversion->keyslot); set; set &= set - 1)
         draft_remove_keyslot(draft, __builtin_ctz(set));
@@ -152,6 +153,7 @@ void draft_set_token(struct draft *draft, const struct conversion *conversion)
     draft_put_text(draft, token, "type", CONVERSION_TOKEN);
     put_list(draft, token, "keyslots", NULL);
     draft_put_text(draft, token, "mode", conversion_verb(conversion->mode));
+    draft_put_text(draft, token, "data_hash", decimal(conversion->data_hash).text);
     draft_put_text(draft, token, "store_size", decimal(conversion->store_bytes).text);
     draft_put_text(draft, token, "vacated_offset", decimal(conversion->vacated_offset_bytes).text);
     draft_put_text(draft, token, "vacated_size", decimal(conversion->vacated_bytes).text);

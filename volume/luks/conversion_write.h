@@ -15,7 +15,7 @@ void draft_set_spans(struct draft *draft, const struct conversion *conversion);
 void draft_set_heir(struct draft *draft, const struct luks *luks, int heir, int ancestor);
 
 /* Take the record out of luks's draft, and leave one segment, under that digest. The other key
- * goes, with its keyslots and the tokens that served only those. */
+ * goes, with its keyslots and the tokens that served only those; and so does a token of ours. */
 void draft_end_record(struct draft *draft, const struct luks *luks, const struct volume_spec *spec,
                       int digest);
 
