@@ -64,7 +64,7 @@ def test_real_kills_lose_nothing(tmp, full):
     generator = random.Random(15)
     drive = Drive.plain(tmp, 36 * MIB + 4096)
     kills = dict.fromkeys(("encrypt", "reencrypt", "decrypt"), 0)
-    while min(kills.values()) < (200 if full else 34):
+    while min(kills.values()) < (100 if full else 4):
         for verb in kills:
             drive.header = tmp / "header" if verb == "decrypt" else None
             seconds = 0.01

@@ -1,6 +1,7 @@
 """What was once written stays readable, and writable."""
 
 import pytest
+from frozen import conversions
 from frozen.volumes import (
     AUTHENTICATED_CIPHERS,
     CIPHERS,
@@ -35,3 +36,11 @@ def test_no_cipher_lacks_a_volume_and_no_volume_a_test(tmp):
     assert sorted(refusal.split("the ciphers are ")[1].strip().split(", ")) == sorted(CIPHERS)
     expected = {f"{file}.xz" for name in VOLUMES | PLAIN_VOLUMES for file in files(name)}
     assert {path.name for path in FOLDER.glob("*.xz")} == expected
+
+
+@pytest.mark.parametrize("name", conversions.CONVERSIONS)
+def test_unfinished_conversion_is_carried_on(name, tmp):
+    drive, verb = conversions.thaw(tmp, name), conversions.verb_of(name)
+    assert f"{verb}ion in progress" in nbdcrypt("info", drive.path, *drive.place, status=4).err
+    drive.convert(verb)
+    assert (drive.path.read_bytes() if verb == "decrypt" else drive.volume.read()) == drive.data

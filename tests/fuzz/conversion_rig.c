@@ -5,6 +5,10 @@
 #include "volume/convert/convert.h"
 #include "volume/luks/header.h"
 #include "volume/sector_cipher.h"
+#include "volume/volume.h"
+
+#include <endian.h>
+#include <sodium.h>
 
 #define STEP_BYTES (64 * KIB)
 #define MAX_STEPS 12 /* then it is paused: a record can ask for a thousand */
@@ -193,6 +197,18 @@ static uint64_t read_spans(uint8_t *plaintext, const struct convert_job *job)
     return plan.total_bytes;
 }
 
+/* Like a checksum, it is repaired to get past it. */
+static void repair_data_hash(const struct convert_job *job)
+{
+    struct volume_spec spec = luks_summary(job->luks)->spec;
+    uint64_t words[4];
+    if (volume_spec_resolve(&spec, job->data, &error) < 0)
+        return;
+    crypto_generichash((uint8_t *)words, sizeof words, disk.data + spec.offset_bytes,
+                       spec.area_bytes, NULL, 0);
+    job->luks->content.conversion.data_hash = be64toh(words[0]);
+}
+
 static void try_running(const uint8_t *image, bool is_attached)
 {
     static uint8_t before[HEADER_RIG_BYTES], after[HEADER_RIG_BYTES];
@@ -203,6 +219,7 @@ static void try_running(const uint8_t *image, bool is_attached)
         /* As it is once the first piece has taken the place of the volume's own header. */
         if (!is_attached)
             memset(disk.data, 0, HEADER_RIG_BYTES / 4);
+        repair_data_hash(job);
         int result = trace(job, "begin", convert_begin_decrypt(job, &error));
         if (result < 0) {
             check_header(job, result);
