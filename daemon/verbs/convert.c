@@ -347,6 +347,18 @@ static int check_wishes(const struct convert_task *task, struct error *error)
                      spec->cipher, spec->sector_bytes);
 }
 
+static int confirm_start(struct convert_task *task, struct error *error)
+{
+    int result = convert_blame(task, convert_has_other_start(&task->job, error), error);
+    if (result <= 0)
+        return result;
+    return terminal_confirm_aloud(
+        task->options->force, error,
+        "%s does not start as the run left it. If it is another disk, going on ruins it. If it was "
+        "only mounted since, go on, and then check its filesystem. Either way, keep %s",
+        task->image->data.name, task->image->header->name);
+}
+
 int convert_resume(struct convert_task *task, struct error *error)
 {
     const struct image *image = task->image;
@@ -370,7 +382,7 @@ int convert_resume(struct convert_task *task, struct error *error)
             "cryptsetup was interrupted within a step that only checksums guard: if that "
             "was a power cut, check the filesystem afterwards");
     if (conversion->phase == PHASE_RUNNING)
-        result = convert_confirm_unguarded(task, error) ?: convert_ask(task, convert_unlock, error);
+        result = convert_confirm_unguarded(task, error) ?: convert_ask(task, convert_unlock, error) ?: confirm_start(task, error);
     return result ?: convert_finish(task, error);
 }
 

@@ -51,6 +51,18 @@ static int begin(struct convert_task *task, struct error *error)
     return result ?: begin_with_key(task, error);
 }
 
+/* No digest vouches for this phase, so it is asked for again. */
+static int carry_on_from_export(struct convert_task *task, struct error *error)
+{
+    const struct image *image = task->image;
+    return convert_blame(task, pairing_check(image, error), error)
+               ?: terminal_confirm(task->options->force, error,
+                                   "the decryption of %s was interrupted, and will carry on; its "
+                                   "data may already be lost without %s, so keep that",
+                                   image->data.name, image->header->name)
+               ?: convert_ask(task, convert_unlock, error) ?: begin_with_key(task, error);
+}
+
 /* The header has no key left, and describes plaintext. */
 static bool is_spent(const struct image *image)
 {
@@ -59,9 +71,11 @@ static bool is_spent(const struct image *image)
            !luks_keyslot(image->luks, 0);
 }
 
-static int remove_header(const struct place *header, struct error *error)
+/* A file that is longer than its header may hold something else. */
+static int remove_header(const struct image *image, struct error *error)
 {
-    if (header->kind != PLACE_FILE)
+    const struct place *header = image->header;
+    if (header->kind != PLACE_FILE || header->bytes > luks_backup_bytes(image->luks))
         return 0;
     int result = unlink(header->path) < 0 ? -errno : file_sync_entry(header->path);
     return result < 0 ? error_system(error, result, "it is decrypted, but %s cannot be removed",
@@ -86,8 +100,7 @@ static int convert(struct convert_task *task, struct error *error)
 
     const struct conversion *conversion = luks_conversion(task->image->luks);
     if (conversion && conversion->phase == PHASE_EXPORTED)
-        result = terminal_confirm(task->options->force, error, "the decryption of %s has not yet begun, and will now", task->image->data.name)
-                     ?: convert_ask(task, convert_unlock, error) ?: begin_with_key(task, error);
+        result = carry_on_from_export(task, error);
     else if (conversion)
         result = convert_resume(task, error);
     else if (!is_spent(task->image))
@@ -98,7 +111,7 @@ static int convert(struct convert_task *task, struct error *error)
                          "it holds no key; remove it",
                          task->image->header->name);
     if (result < 0 ||
-        (task->image->is_detached && (result = remove_header(task->image->header, error)) < 0))
+        (task->image->is_detached && (result = remove_header(task->image, error)) < 0))
         return result;
     report_line("Decrypted %s", task->image->data.name);
     return 0;

@@ -192,7 +192,14 @@ void sim_store_cut_narrowly(struct sim_store *sim)
 {
     if (sim->unflushed_count > 0) {
         struct unflushed *write = &sim->unflushed[dice_below(sim->dice, sim->unflushed_count)];
-        dice_fill(sim->dice, write->data, MIN(write->bytes, 512));
+        size_t bytes = MIN(write->bytes, PAGE_BYTES), cut = dice_below(sim->dice, bytes);
+        unsigned fate = dice_below(sim->dice, 4);
+        if (fate == 0)
+            memset(write->data, dice_one_in(sim->dice, 2) ? 0 : 0xff, bytes);
+        else if (fate == 1)
+            memcpy(write->data + cut, sim->disk + write->offset + cut, bytes - cut);
+        else
+            dice_fill(sim->dice, write->data, MIN(bytes, 512));
     }
     write_back(sim, true);
     sim_store_cut_power(sim);

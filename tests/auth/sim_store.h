@@ -45,8 +45,8 @@ void sim_store_reset(struct sim_store *sim, struct dice *dice, uint64_t size_byt
 void sim_store_arm(struct sim_store *sim, enum fault fault, unsigned calls_to_fault);
 void sim_store_cut_power(struct sim_store *sim);
 
-/* A cut that is the hardest to notice: all reaches the disk, but for noise in one write's first
- * sector. */
+/* A cut that is the hardest to notice: all reaches the disk, but for one write's first page,
+ * which is blank, torn at any byte, or begins with noise. */
 void sim_store_cut_narrowly(struct sim_store *sim);
 
 /* What a failed flush leaves. */

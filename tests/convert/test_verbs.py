@@ -6,7 +6,7 @@ import re
 import signal
 
 import pytest
-from convert.drives import OFFLINE, Drive, moments
+from convert.drives import OFFLINE, XTS, Drive, moments
 from luks import header
 from luks.oracle import (
     QUICK_ARGON2,
@@ -318,10 +318,41 @@ def test_a_start_in_flight_is_not_replayed_onto_another_disk(tmp, verb):
             assert drive.stop_ours(drive.command(verb), flush)
             if drive.header.exists() and "flags" in header.metadata(drive.header)["segments"]["0"]:
                 other = Volume(ext4(tmp / "other.img", 10 * MIB), drive.key, drive.place)
-                refused(other, verb, "--force", status=1, saying="not the disk")
+                refused(other, verb, status=1, saying="If it is another disk")
+                header.write_at(drive.path, 1024 + 48, b"edit")  # as a mount does
                 drive.convert(verb)
                 drive.assert_holds_its_data(verb)
                 break
+
+
+@pytest.mark.parametrize("block", [bytes(4096), b"\xff" * 4096, None], ids=["0", "ff", "torn"])
+def test_a_first_block_that_a_power_cut_spoiled_comes_back(tmp, block):
+    drive = Drive.plain(tmp, 8 * MIB)
+    run(tool("mkfs.vfat"), sparse(tmp / "content", 8 * MIB))
+    drive.path.write_bytes(data := (tmp / "content").read_bytes())
+    drive.stop_ours(drive.command("encrypt"), 4)
+    assert header.read_at(drive.path, 0, 4) == b"LUKS"
+    header.write_at(drive.path, *((0, block) if block else (75, data[75:4096])))
+    drive.convert("encrypt")
+    assert drive.volume.read() == data
+
+
+def test_a_header_may_lie_in_a_file_longer_than_the_data_s_offset(tmp):
+    drive = with_filesystem(Drive.plain(tmp, 8 * MIB, detached=True))
+    sparse(drive.path, 10 * MIB), sparse(drive.header, 4 * MIB)
+    cryptsetup("luksFormat", *drive.arguments, "--offset", 4096, *XTS, *QUICK_KDF)
+    drive.volume.write(drive.data)
+    drive.convert("reencrypt")
+    drive.convert("decrypt")
+    assert drive.path.read_bytes()[2 * MIB :] == drive.data and drive.header.exists()
+
+
+def test_an_export_of_an_empty_volume_is_not_let_loose_on_a_filesystem(tmp):
+    volume = Volume.format(tmp / "empty.img", size=MIB)
+    drive = Drive(volume.path, volume.key_file, b"", tmp / "header")
+    drive.stop((NBDCRYPT, *drive.command("decrypt")), "fsync:when=1", signal.SIGKILL)
+    other = Volume(sparse(ext4(tmp / "other.img"), 17 * MIB), drive.key, drive.place)
+    refused(other, "decrypt", "--force", status=1, saying="is not the data")
 
 
 def test_a_leftover_export_does_not_take_over_a_later_decryption(tmp):

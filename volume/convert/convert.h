@@ -53,6 +53,10 @@ int convert_begin_decrypt(struct convert_job *job, struct error *error);
 int convert_unlock(struct convert_job *job, const struct secret *passphrase, uint32_t keyslots,
                    struct error *error);
 
+/* After that: whether the data's start is in flight under a detached header, and is not as the run
+ * can have left it. Then this is another disk, or it has been mounted since. Or a failure. */
+int convert_has_other_start(struct convert_job *job, struct error *error);
+
 /* Carry on to the end, from PHASE_RUNNING with the keys, or from PHASE_TIDYING without. */
 int convert_run(struct convert_job *job, struct error *error);
 

@@ -99,30 +99,6 @@ static int replay(struct run *run, struct error *error)
                ?: record_done(run, bytes, error);
 }
 
-/* While its start is in flight, nothing else tells this disk from another, and it may have been
- * mounted. */
-static int check_start(struct run *run, struct error *error)
-{
-    struct load *old = aim(&run->loads[0], journal_of(run), 0);
-    struct load *found = aim(&run->loads[1], site_of(run, SPAN_NEW, 0), 0);
-    size_t bytes = MIN(MIN(run->plan.flight_bytes, run->conversion.area_bytes), COMPARED_BYTES);
-    old->bytes = found->bytes = bytes =
-        MIN(bytes, round_down(run->job->max_step_bytes / 2, STORE_ALIGNMENT));
-    load_start(old, LOAD_READ);
-    load_start(found, LOAD_READ);
-    int result = load_wait(old, error) ?: load_wait(found, error);
-    if (result < 0)
-        return result;
-    memcpy(old->buffer + bytes, old->buffer, bytes);
-    if (load_convert(old, 0, bytes) < 0 ||
-        torn_explains(found->buffer, old->buffer + bytes, old->buffer, bytes))
-        return 0;
-    return error_set(error, EINVAL,
-                     "it is not the disk that the header was converting, or was mounted since" HINT
-                     "check both paths; if it did mount, it is all plain: check its filesystem, "
-                     "and then remove the header's file");
-}
-
 static int recover(struct run *run, struct error *error)
 {
     uint64_t bytes = run->plan.flight_bytes;
@@ -132,8 +108,7 @@ static int recover(struct run *run, struct error *error)
         return 0;
     }
     if (run->conversion.guard == GUARD_JOURNAL)
-        return (position == 0 && run->job->header != run->job->data ? check_start(run, error) : 0)
-                   ?: replay(run, error);
+        return replay(run, error);
     if (run->conversion.guard == GUARD_NONE)
         return error_set(error, EUCLEAN,
                          "a step of %s was interrupted, and nothing says which part of it is done",
@@ -260,4 +235,28 @@ int convert_run(struct convert_job *job, struct error *error)
     if (result == 0 && luks_conversion(job->luks)->phase == PHASE_RUNNING)
         result = convert_data(job, error);
     return result ?: tidy_run(job, error);
+}
+
+int convert_has_other_start(struct convert_job *job, struct error *error)
+{
+    auto_clear(run_clear) struct run run = { .job = job,
+                                             .conversion = *luks_conversion(job->luks) };
+    if (job->header == job->data || run.conversion.guard != GUARD_JOURNAL ||
+        run.conversion.spans[0].state != SPAN_IN_FLIGHT)
+        return false;
+    int result = record_read_plan(job, &run.plan, error) ?: prepare(&run, error);
+    if (result < 0)
+        return result;
+    struct load *old = aim(&run.loads[0], journal_of(&run), 0);
+    struct load *found = aim(&run.loads[1], site_of(&run, SPAN_NEW, 0), 0);
+    size_t bytes = MIN(MIN(run.plan.flight_bytes, run.conversion.area_bytes), COMPARED_BYTES);
+    old->bytes = found->bytes = bytes =
+        round_down(MIN(bytes, job->max_step_bytes / 2), plan_unit_bytes(&run.conversion));
+    load_start(old, LOAD_READ);
+    load_start(found, LOAD_READ);
+    if ((result = load_wait(old, error) ?: load_wait(found, error)) < 0)
+        return result;
+    memcpy(old->buffer + bytes, old->buffer, bytes);
+    return load_convert(old, 0, bytes) == 0 &&
+           torn_examine(found->buffer, old->buffer + bytes, old->buffer, bytes).of_edit;
 }

@@ -137,6 +137,12 @@ static int has_only_first_block_changed(struct store *store, const struct volume
                    moved->area_bytes - first_bytes, error);
 }
 
+/* In doubt the copy wins: that can undo an edit, but the reverse would lose the block. */
+static bool may_be_torn(struct torn_signs signs)
+{
+    return signs.of_tear || !signs.of_edit;
+}
+
 /* Installing begins by claiming the first block, and nothing else. Before that the filesystem can
  * still be mounted and changed, and the copy would then be out of date. */
 static int has_begun(struct store *store, const struct volume_spec *moved, uint64_t stage_offset,
@@ -154,7 +160,7 @@ static int has_begun(struct store *store, const struct volume_spec *moved, uint6
     else if (memcmp(blocks.found, blocks.claim, bytes) == 0)
         result = true;
     else if (memcmp(blocks.found, blocks.old, bytes) != 0 &&
-             torn_explains(blocks.found, blocks.old, blocks.claim, bytes))
+             may_be_torn(torn_examine(blocks.found, blocks.old, blocks.claim, bytes)))
         result = has_only_first_block_changed(store, moved, error);
     explicit_bzero(&blocks, sizeof blocks);
     return result;
