@@ -241,8 +241,8 @@ static int stage(const struct encrypt_plan *plan, struct convert_task *task, str
                      ?: interrupt_check(error);
     if (result == 0)
         return 0;
-    if (is_file)
-        place_resize(&image->data, plan->found_bytes, true, &(struct error){ 0 });
+    if (is_file && ftruncate(image->data.fd, (off_t)plan->found_bytes) < 0)
+        report_warning("%s keeps the room that was added to it", image->data.name);
     return convert_blame(task, result, error);
 }
 

@@ -153,7 +153,10 @@ def test_cryptsetup_finishes_what_we_began(tmp, name, full):
                 if drive.conversion() and is_running(drive):
                     if number == signal.SIGKILL:
                         cryptsetup("repair", *drive.arguments)
-                    if is_running(drive):
+                    # cryptsetup 2.6 would take all done for nothing done, as in its own runs.
+                    if is_running(drive) and drive.conversion()["done_bytes"] == size:
+                        drive.convert(verb)
+                    elif is_running(drive):
                         cryptsetup(*OFFLINE, "--resume-only", *drive.arguments)
                     assert drive.conversion() is None
                     drive.assert_holds_its_data(verb)

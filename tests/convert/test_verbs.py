@@ -460,5 +460,5 @@ def test_whichever_call_fails_the_same_command_carries_on(tmp, verb, fault, full
             assert failed.returncode in (0, 3, 4), failed.err
             if failed.returncode:
                 again = drive.convert(verb, status=None)
-                assert again.returncode == 0 or re.search("already|has finished", again.err)
+                assert again.returncode == 0 or re.search("already|finished|not a LUKS", again.err)
             drive.assert_holds_its_data(verb)

@@ -138,9 +138,11 @@ int plan_check(const struct convert_plan *plan, const struct luks *luks, uint64_
     uint64_t start = is_attached ? luks_header_bytes(luks) : 0;
     uint64_t total = plan->total_bytes, moved = conversion->moved.area_bytes;
     uint32_t unit = plan_unit_bytes(conversion);
+    /* At its end, cryptsetup lets the header grow into what a shift has vacated. */
+    uint64_t old_start = plan->done_bytes == total ? 0 : start;
     if (moved > total || !lies_within(conversion->new.offset_bytes, total, start, store_bytes) ||
         !lies_within(conversion->moved.offset_bytes, moved, start, store_bytes) ||
-        !lies_within(conversion->old.offset_bytes + moved, total - moved, start, store_bytes))
+        !lies_within(conversion->old.offset_bytes + moved, total - moved, old_start, store_bytes))
         return refuse_record("has data beyond the disk's end, or within the header", error);
     if (total % unit || moved % unit || plan->done_bytes % unit || plan->flight_bytes % unit)
         return refuse_record("ends within a sector", error);
