@@ -347,16 +347,22 @@ static int check_wishes(const struct convert_task *task, struct error *error)
                      spec->cipher, spec->sector_bytes);
 }
 
+/* Only a person can tell which it is, and a script has --force from its first run on. */
 static int confirm_start(struct convert_task *task, struct error *error)
 {
     int result = convert_blame(task, convert_has_other_start(&task->job, error), error);
     if (result <= 0)
         return result;
-    return terminal_confirm_aloud(
-        task->options->force, error,
+    result = terminal_confirm(
+        false, error,
         "%s does not start as the run left it. If it is another disk, going on ruins it. If it was "
-        "only mounted since, go on, and then check its filesystem. Either way, keep %s",
-        task->image->data.name, task->image->header->name);
+        "mounted since, first copy off any new files: going on undoes all changes to its first %s",
+        task->image->data.name, size_text(luks_conversion(task->job.luks)->spans[0].bytes).text);
+    return result < 0
+               ? error_hint(error,
+                            "keep %s, and check both paths; to go on, run this at a terminal",
+                            task->image->header->name)
+               : 0;
 }
 
 int convert_resume(struct convert_task *task, struct error *error)

@@ -75,8 +75,10 @@ static bool is_spent(const struct image *image)
 static int remove_header(const struct image *image, struct error *error)
 {
     const struct place *header = image->header;
-    if (header->kind != PLACE_FILE || header->bytes > luks_backup_bytes(image->luks))
+    if (header->kind != PLACE_FILE || header->bytes > luks_backup_bytes(image->luks)) {
+        report_note("%s is left, but holds no key any more", header->name);
         return 0;
+    }
     int result = unlink(header->path) < 0 ? -errno : file_sync_entry(header->path);
     return result < 0 ? error_system(error, result, "it is decrypted, but %s cannot be removed",
                                      header->name)
@@ -128,7 +130,7 @@ const struct verb verb_decrypt = {
     .summary = "turn a volume back into a plain filesystem or image",
     .details =
         "Needs --header: a new file on another disk, or the volume's detached header. Until\n"
-        "the end the data is lost without it; then it is removed. After Ctrl-C or a power\n"
+        "the end the data is lost without it; then its keys are wiped. After Ctrl-C or a power\n"
         "cut, the same command carries on.\n"
         "Example: nbdcrypt decrypt disk.img --header ~/disk.header",
     .run = decrypt,

@@ -1,5 +1,6 @@
 #include "daemon/verbs/pairing.h"
 
+#include "base/size.h"
 #include "daemon/image/content.h"
 #include "daemon/system/terminal.h"
 #include "volume/luks/conversion.h"
@@ -16,12 +17,30 @@ static int refuse(const struct image *image, const struct contents *contents, st
                          : "check both paths: disks change their names at a restart");
 }
 
+/* Where the header's file goes on, with something in it, at the data's offset. */
+static int refuse_whole_volume(const struct image *image, struct error *error)
+{
+    uint8_t block[STORE_ALIGNMENT];
+    uint64_t offset = luks_summary(image->luks)->spec.offset_bytes;
+    if (offset < luks_header_bytes(image->luks) ||
+        store_read(image->header->store, block, sizeof block, offset) < 0 ||
+        memcmp(block, block + 1, sizeof block - 1) == 0)
+        return 0;
+    return error_set(
+        error, EINVAL,
+        "%s is not a header alone, but a volume with data of its own" HINT
+        "check both paths; if they are right, move its first %s to a file, and name that",
+        image->header->name, size_text(luks_header_bytes(image->luks)).text);
+}
+
 int pairing_check(const struct image *image, struct error *error)
 {
     const struct conversion *conversion = luks_conversion(image->luks);
     struct volume_spec first = luks_summary(image->luks)->spec;
     if (!image->is_detached)
         return 0;
+    if (conversion && conversion->mode != MODE_DECRYPT && refuse_whole_volume(image, error) < 0)
+        return error->result;
     if (conversion && conversion->phase == PHASE_RUNNING) {
         const struct span *span = conversion->spans;
         if (span->state == SPAN_IN_FLIGHT && conversion->mode != MODE_REENCRYPT)
@@ -36,20 +55,12 @@ int pairing_check(const struct image *image, struct error *error)
     bool is_exported = conversion && conversion->phase == PHASE_EXPORTED;
     struct contents contents;
     int result = probe_signatures(&image->data, &contents, error);
-    bool is_wrong =
-        result == 0 && contents.signature_count > 0 &&
-        (is_exported ? !contents.is_luks : contents.is_luks || first.offset_bytes == 0) &&
-        (!first.area_bytes || contents.signatures[0].offset < first.area_bytes);
+    uint64_t end = is_exported ? first.offset_bytes : first.area_bytes ?: UINT64_MAX;
+    bool is_wrong = result == 0 && contents.signature_count > 0 &&
+                    contents.signatures[0].offset < end &&
+                    (is_exported ? !contents.is_luks && !content_has_magic(&image->data, "LUKS", 0)
+                                 : contents.is_luks || first.offset_bytes == 0);
     return is_wrong ? refuse(image, &contents, error) : result;
-}
-
-/* Whether the header's file goes on, with something in it, where its data would lie. */
-static bool has_own_data(const struct image *image)
-{
-    uint8_t sector[512];
-    return image->spec.offset_bytes >= luks_header_bytes(image->luks) &&
-           store_read(image->header->store, sector, sizeof sector, image->spec.offset_bytes) == 0 &&
-           memcmp(sector, sector + 1, sizeof sector - 1) != 0;
 }
 
 int pairing_confirm(const struct image *image, bool force, struct error *error)
@@ -60,11 +71,8 @@ int pairing_confirm(const struct image *image, bool force, struct error *error)
     int result = content_sample(&sample, image, error);
     if (result < 0 || !sample.is_noise)
         return result;
-    if (has_own_data(image))
-        return error_set(error, EINVAL,
-                         "%s is not a header alone, but a volume with data of its own" HINT
-                         "check both paths",
-                         image->header->name);
+    if ((result = refuse_whole_volume(image, error)) < 0)
+        return result;
     const struct contents contents = content_at(&image->data, 0);
     if (contents.name[0])
         return refuse(image, &contents, error);

@@ -298,6 +298,14 @@ def test_a_header_that_is_not_the_data_s_converts_nothing(tmp):
                 refused(plain, verb, "--force", "--header", path, status=1, saying=saying)
 
 
+def test_a_paused_volume_is_not_taken_for_another_disk_s_header(tmp):
+    drive = Drive.encrypted(tmp, 4 * MIB)
+    drive.stop_ours(drive.command("reencrypt"), 10)
+    plain = Volume(ext4(tmp / "plain.img"), drive.key, ("--header", drive.path))
+    with untouched(drive.path):
+        refused(plain, "reencrypt", "--force", status=1, saying="data of its own")
+
+
 def test_a_detached_header_that_makes_noise_of_the_data_draws_a_question(tmp):
     drive = with_filesystem(Drive.encrypted(tmp, 8 * MIB, detached=True))
     drive.volume.write(drive.data)
@@ -318,9 +326,9 @@ def test_a_start_in_flight_is_not_replayed_onto_another_disk(tmp, verb):
             assert drive.stop_ours(drive.command(verb), flush)
             if drive.header.exists() and "flags" in header.metadata(drive.header)["segments"]["0"]:
                 other = Volume(ext4(tmp / "other.img", 10 * MIB), drive.key, drive.place)
-                refused(other, verb, status=1, saying="If it is another disk")
+                refused(other, verb, "--force", status=1, saying="If it is another disk")
                 header.write_at(drive.path, 1024 + 48, b"edit")  # as a mount does
-                drive.convert(verb)
+                assert converse(drive.command(verb), ("Type yes", "yes\n"))[0] == 0
                 drive.assert_holds_its_data(verb)
                 break
 

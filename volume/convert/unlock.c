@@ -15,7 +15,7 @@ static int unlock_digest(const struct convert_job *job, int digest, const struct
             luks_unlock_digest(job->luks, job->header, digest, passphrase, keyslots, key, error),
             0);
     int result = -EKEYREJECTED;
-    for (; holders && result < 0 && result != -ENOMEM && result != -EIO; holders &= holders - 1)
+    for (; holders && result < 0; holders &= holders - 1)
         result = luks_unlock_digest(job->luks, job->header, digest, passphrase,
                                     bit(__builtin_ctz(holders)), key, error);
     return MIN(result, 0);
