@@ -74,6 +74,17 @@ int64_t volume_spec_area_bytes(const struct volume_spec *spec, uint64_t usable_b
     return (int64_t)bytes;
 }
 
+int volume_check_ordinary(const struct volume_spec *spec, const struct secret *key,
+                          struct error *error)
+{
+    if (!auth_key_is_marked(key))
+        return 0;
+    return error_set(error, EBADMSG,
+                     "the volume is authenticated, but its header now names %s" HINT
+                     "the header was altered; nbdcrypt header restore mends it",
+                     spec->cipher);
+}
+
 static int open_layout(struct volume *volume, struct store *store, const struct volume_spec *spec,
                        const struct secret *key, struct error *error)
 {
@@ -83,12 +94,8 @@ static int open_layout(struct volume *volume, struct store *store, const struct 
         return result;
     if (cipher.kind == CIPHER_AUTHENTICATED)
         return layout_auth_open(&volume->layout, store, spec, key, volume->carryover, error);
-    if (!auth_key_is_marked(key))
-        return layout_plain_open(&volume->layout, store, spec, key, error);
-    return error_set(error, EBADMSG,
-                     "the volume is authenticated, but its header now names %s" HINT
-                     "the header was altered; nbdcrypt header restore mends it",
-                     spec->cipher);
+    return volume_check_ordinary(spec, key, error)
+               ?: layout_plain_open(&volume->layout, store, spec, key, error);
 }
 
 int volume_open(struct volume **opened, struct store *store, const struct volume_spec *given,

@@ -16,6 +16,10 @@ int volume_spec_resolve(struct volume_spec *spec, struct store *store, struct er
 /* Whether the spec's cipher is an authenticated one. */
 bool volume_spec_is_authenticated(const struct volume_spec *spec);
 
+/* For a spec that is not: -EBADMSG if the key is an authenticated volume's. */
+int volume_check_ordinary(const struct volume_spec *spec, const struct secret *key,
+                          struct error *error);
+
 /* How much plaintext a data area holds under that cipher and sector size. */
 uint64_t volume_spec_usable_bytes(const struct volume_spec *spec, uint64_t area_bytes);
 

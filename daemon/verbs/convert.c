@@ -255,6 +255,11 @@ static bool is_fleeting(const char *path)
              (host.f_type == TMPFS_MAGIC || (uint32_t)host.f_type == RAMFS_MAGIC)));
 }
 
+static bool is_link_for(enum tag tag, const char *path)
+{
+    return strncmp(path, tags[tag].links, strlen(tags[tag].links)) == 0;
+}
+
 void convert_warn(const struct convert_task *task)
 {
     const struct place *data = &task->image->data;
@@ -264,8 +269,7 @@ void convert_warn(const struct convert_task *task)
             "%s will not outlast a restart or a power cut, and without it the data of %s "
             "is lost; a file in your home directory is safer",
             header, data->name);
-    if (probe_is_tag(name) || strncmp(name, "/dev/disk/by-uuid/", 18) == 0 ||
-        strncmp(name, "/dev/disk/by-label/", 19) == 0)
+    if (probe_is_tag(name) || is_link_for(TAG_UUID, name) || is_link_for(TAG_LABEL, name))
         report_warning("%s may not find the disk once this has begun; it is %s", name, data->path);
 }
 

@@ -1,5 +1,4 @@
 /* Beginning a conversion, where a header is at hand or lies apart from the data. */
-#include "volume/auth/auth.h"
 #include "volume/convert/load.h"
 #include "volume/convert/record.h"
 #include "volume/luks/backup.h"
@@ -48,11 +47,8 @@ static int start(struct beginning *beginning, const struct convert_job *job,
     beginning->conversion.new.area_bytes = 0;
     beginning->room = *content;
     beginning->draft = draft_from(job->luks);
-    if (job->old_key && auth_key_is_marked(job->old_key))
-        return error_set(error, EBADMSG,
-                         "the volume is authenticated, but its header now names %s" HINT
-                         "the header was altered; nbdcrypt header restore mends it",
-                         spec.cipher);
+    if (job->old_key && volume_check_ordinary(&spec, job->old_key, error) < 0)
+        return error->result;
     int result = volume_spec_resolve(&spec, job->data, error);
     beginning->plan.total_bytes = spec.area_bytes;
     return result;
