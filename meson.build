@@ -35,6 +35,12 @@ if not get_option('crypto_only')
     subdir('daemon')
     command = executable('nbdcrypt', daemon_sources, c_args: daemon_args,
                          dependencies: daemon_deps, install: true)
+    # mount(8) looks for its helpers in /sbin alone.
+    is_local = get_option('prefix') == '/usr/local'
+    foreach name : ['mount.nbdcrypt', 'umount.nbdcrypt']
+        install_symlink(name, install_dir: is_local ? '/sbin' : get_option('sbindir'),
+                        pointing_to: get_option('prefix') / get_option('bindir') / 'nbdcrypt')
+    endforeach
     alias_target('product', command, modules, bridge, mend)
     subdir('systemd')
     subdir('docs/man')

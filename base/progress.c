@@ -8,6 +8,13 @@
 #define BAR_COLUMNS 20
 #define REDRAW_S 0.2
 
+static bool hidden;
+
+void progress_bars_hide(void)
+{
+    hidden = true;
+}
+
 static void draw(struct progress *progress, uint64_t done_bytes, uint64_t total_bytes)
 {
     struct progress_bar *bar = (struct progress_bar *)progress;
@@ -34,7 +41,7 @@ struct progress_bar progress_bar_start(const char *action)
 {
     return (struct progress_bar){ { draw }, action,
                                   0,        clock_ms(CLOCK_MONOTONIC) / 1e3,
-                                  0,        isatty(STDERR_FILENO) };
+                                  0,        !hidden && isatty(STDERR_FILENO) };
 }
 
 void progress_bar_erase(struct progress_bar *bar)

@@ -18,6 +18,9 @@ struct progress_bar {
     bool visible;
 };
 
+/* Draw none of those that start from now on. */
+void progress_bars_hide(void);
+
 /* action is one word, such as "importing". */
 struct progress_bar progress_bar_start(const char *action);
 

@@ -3,36 +3,13 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "config/config.h"
+#include "daemon/options/habits.h"
 
 #include <getopt.h>
 #include <string.h>
 
 #define MAX_PLAIN_WORDS (3 + OPTIONS_MAX_OPERANDS)
 #define NEAR_EDITS 2
-
-/* What mount, udisksctl and cryptsetup call our verbs. They are only ever suggested. */
-static const struct {
-    const char *word;
-    const char *verb;
-} synonyms[] = {
-    { "umount", "close" },
-    { "unmount", "close" },
-    { "lock", "close" },
-    { "unlock", "open" },
-    { "resize", "grow" },
-    { "fsck", "check" },
-    { "repair", "check" },
-    { "luksClose", "close" },
-    { "luksOpen", "open" },
-    { "luksFormat", "format" },
-    { "luksDump", "info" },
-    { "luksAddKey", "key add" },
-    { "luksChangeKey", "key change" },
-    { "luksRemoveKey", "key remove" },
-    { "luksKillSlot", "key remove" },
-    { "luksHeaderBackup", "header backup" },
-    { "luksHeaderRestore", "header restore" },
-};
 
 struct suggestion {
     const char *typed;
@@ -89,6 +66,9 @@ static int refuse_option(const struct verb *verb, const char *word, struct error
     consider(&best, "help", "help");
     consider(&best, "version", "version");
     error_set(error, EINVAL, "unknown option %s", name);
+    const char *advice = habit_advice(habits_of_flags, name);
+    if (advice)
+        return error_hint(error, "%s", advice);
     return best.text ? error_hint(error, "did you mean --%s?", best.text) : -EINVAL;
 }
 
@@ -116,11 +96,15 @@ static int find_verb(struct arguments *arguments, const char **words, struct err
         }
         consider(&best, verb->name, verb->name);
     }
-    for (size_t i = 0; i < COUNT_OF(synonyms); i++)
-        consider(&best, synonyms[i].word, synonyms[i].verb);
+    for (const struct habit *habit = habits_of_verbs; habit->word; habit++)
+        if (habit->ours)
+            consider(&best, habit->word, habit->ours);
     if (arguments->group && !two)
         return arguments->help ? 1 : error_set(error, EINVAL, "%s needs a second word", name);
     error_set(error, EINVAL, "unknown command \"%s\"", name);
+    const char *advice = habit_advice(habits_of_verbs, name);
+    if (advice)
+        return error_hint(error, "%s", advice);
     return best.text ? error_hint(error, "did you mean \"%s\"?", best.text) : -EINVAL;
 }
 
@@ -167,7 +151,7 @@ static void describe_syntax(struct syntax *syntax)
     for (const struct option_row *row = option_rows; row->name; row++) {
         int value = row->kind == VALUE_SWITCH ? no_argument : required_argument;
         int code = FIRST_ROW + (int)(row - option_rows);
-        if (row->verbs[0])
+        if (!row->verbs || row->verbs[0])
             *next++ = (struct option){ row->name, value, NULL, code };
         if (row->alias)
             *next++ = (struct option){ row->alias, value, NULL, code };

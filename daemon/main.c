@@ -1,11 +1,13 @@
 #include "base/text.h"
 #include "daemon/arguments.h"
 #include "daemon/system/report.h"
+#include "daemon/verbs/mount_helper.h"
 #include "daemon/verbs/verb.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 
 static const struct verb_row verbs[] = {
     { &verb_format, "Make and use a volume" },
@@ -50,7 +52,7 @@ static void print_verbs(const char *group)
             printf("\n%s:\n", TAKE(heading));
         char usage[64];
         snprintf(usage, sizeof usage, "%s %s", row->verb->name, row->verb->operands);
-        printf("  %-26s  %s\n", usage, row->verb->summary);
+        printf("  %-28s  %s\n", usage, row->verb->summary);
     }
     puts("\nIMAGE is a file, a disk, UUID=..., LABEL=..., or an nbd, ssh or https address.\n"
          "For a command's options: nbdcrypt COMMAND --help. For the version: --version.");
@@ -68,17 +70,13 @@ static void print_option(const struct option_row *row)
 
 static void print_verb(const struct verb *verb)
 {
-    const struct option_row *row = option_rows;
-    while (row->name && !option_is_for(row, verb->name))
-        row++;
-    printf("Usage: nbdcrypt %s%s%s%s\n", verb->name, verb->operands[0] ? " " : "", verb->operands,
-           row->name ? " [OPTION]..." : "");
+    printf("Usage: nbdcrypt %s%s%s [OPTION]...\n", verb->name, verb->operands[0] ? " " : "",
+           verb->operands);
     printf("%c%s.\n", verb->summary[0] & ~0x20, verb->summary + 1);
     if (verb->details)
         printf("\n%s\n", verb->details);
-    if (row->name)
-        puts("\nOptions:");
-    for (; row->name; row++)
+    puts("\nOptions:");
+    for (const struct option_row *row = option_rows; row->name; row++)
         if (option_is_for(row, verb->name))
             print_option(row);
 }
@@ -96,6 +94,8 @@ static int run(int count, char **words, struct error *error)
     int result = arguments_parse(&arguments, verbs, count, words, error);
     if (result < 0)
         return result;
+    if (arguments.options.quiet)
+        report_be_quiet();
     if (arguments.version)
         puts("nbdcrypt " NBDCRYPT_VERSION);
     else if (arguments.help && arguments.verb)
@@ -129,6 +129,10 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
 
+    if (strcmp(program_invocation_short_name, "mount.nbdcrypt") == 0)
+        return mount_helper_mount(argc, argv);
+    if (strcmp(program_invocation_short_name, "umount.nbdcrypt") == 0)
+        return mount_helper_unmount(argc, argv);
     int result = run(argc, argv, &error);
     if (result >= 0)
         return result;

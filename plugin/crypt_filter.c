@@ -29,7 +29,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static unsigned connection_count;
 static struct secret *key; /* until the volume is open */
 static struct volume_spec spec;
-static struct carryover *carryover;
+static struct carryover *carryover; /* null when the filter is alone */
 static struct backend_traits traits;
 static struct store *store;
 static struct volume *volume;
@@ -212,9 +212,18 @@ static int answer(int result, int *errnum)
 {
     if (result == 0)
         return 0;
+    if (carryover)
+        tally_add(&carryover->failed_requests, 1);
     bool is_full = result == -ENOSPC || result == -EDQUOT || result == -EFBIG;
     *errnum = is_full ? ENOSPC : result == -ESHUTDOWN ? ESHUTDOWN : EIO;
     return -1;
+}
+
+static int answer_transfer(int result, bool is_write, uint32_t bytes, int *errnum)
+{
+    if (result == 0 && carryover)
+        tally_add(is_write ? &carryover->written_bytes : &carryover->read_bytes, bytes);
+    return answer(result, errnum);
 }
 
 static int crypt_pread(nbdkit_next *next, void *handle, void *buffer, uint32_t bytes,
@@ -223,7 +232,7 @@ static int crypt_pread(nbdkit_next *next, void *handle, void *buffer, uint32_t b
     (void)next, (void)flags;
     int result = volume_read(handle, buffer, bytes, offset);
     request_buffer_trim(buffer, bytes, bytes);
-    return answer(result, errnum);
+    return answer_transfer(result, false, bytes, errnum);
 }
 
 static int crypt_pwrite(nbdkit_next *next, void *handle, const void *buffer, uint32_t bytes,
@@ -232,14 +241,15 @@ static int crypt_pwrite(nbdkit_next *next, void *handle, const void *buffer, uin
     (void)next;
     int result = volume_write(handle, buffer, bytes, offset, flags & NBDKIT_FLAG_FUA);
     request_buffer_trim(buffer, bytes, 0);
-    return answer(result, errnum);
+    return answer_transfer(result, true, bytes, errnum);
 }
 
 static int crypt_zero(nbdkit_next *next, void *handle, uint32_t bytes, uint64_t offset,
                       uint32_t flags, int *errnum)
 {
     (void)next;
-    return answer(volume_zero(handle, bytes, offset, flags & NBDKIT_FLAG_FUA), errnum);
+    int result = volume_zero(handle, bytes, offset, flags & NBDKIT_FLAG_FUA);
+    return answer_transfer(result, true, bytes, errnum);
 }
 
 static int crypt_trim(nbdkit_next *next, void *handle, uint32_t bytes, uint64_t offset,

@@ -13,5 +13,6 @@ install_symlink('nbdcrypt-sleep.service', pointing_to: '../nbdcrypt-sleep.servic
 
 configure_file(input: 'nbdcrypt-generator.in', output: '@BASENAME@', configuration: paths,
                install_dir: generator_dir, install_mode: 'rwxr-xr-x')
-install_data('90-nbdcrypt.rules', install_dir: udev_dir / 'rules.d')
+configure_file(input: '90-nbdcrypt.rules.in', output: '@BASENAME@', configuration: paths,
+               install_dir: udev_dir / 'rules.d')
 install_data('fuse-mounts.conf', install_dir: unit_dir / 'run-nbdcrypt-.mount.d')

@@ -1,6 +1,8 @@
 /* What an open volume must not forget when its process dies and another takes over. */
 #pragma once
 
+#include "base/tally.h"
+
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -23,6 +25,7 @@ struct carryover {
     atomic_uint damaged_sectors; /* how often a sector failed its check */
     atomic_int write_error;      /* the errno of the first write that failed, or 0 */
     struct store_traffic traffic;
+    struct tally read_bytes, written_bytes, failed_requests; /* of the clients */
     /* An authenticated volume's writes that are acknowledged but not yet in the store. */
     alignas(4096) uint8_t journal[CARRYOVER_JOURNAL_BYTES];
 };

@@ -1,6 +1,7 @@
 #include "daemon/attach/background.h"
 
 #include "base/fd.h"
+#include "daemon/system/mounts.h"
 #include "daemon/system/process.h"
 #include "daemon/system/report.h"
 
@@ -96,7 +97,7 @@ int background_leave_terminal(struct error *error)
             close(fd);
     auto_close int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
     if (null_fd < 0 || dup2(null_fd, STDIN_FILENO) < 0 || dup2(null_fd, STDOUT_FILENO) < 0 ||
-        setsid() < 0 || chdir("/") < 0)
+        (!mounts_is_automounter() && setsid() < 0) || chdir("/") < 0)
         return error_system(error, errno, "cannot go into the background");
     return start_relay(error);
 }

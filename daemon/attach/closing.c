@@ -4,8 +4,10 @@
 #include "base/size.h"
 #include "daemon/attach/control.h"
 #include "daemon/attach/registry.h"
+#include "daemon/attach/vacancy.h"
 #include "daemon/mount/mount.h"
 #include "daemon/mount/unmount.h"
+#include "daemon/mount/utab.h"
 #include "daemon/route/route.h"
 #include "daemon/system/interrupt.h"
 #include "daemon/system/mounts.h"
@@ -16,6 +18,8 @@
 void closing_remove(const struct record *record)
 {
     unmount_bridge(record);
+    if (record->closes_on_unmount)
+        utab_remove(record);
     mount_point_remove(record);
     registry_remove(record);
 }
@@ -99,6 +103,7 @@ static int close_by_force(const struct record *record, struct error *error)
 
 int closing_run(struct record *record, bool force, struct error *error)
 {
+    auto_close int hold_fd = vacancy_hold(record);
     int result =
         record->supervised ? (force ? close_by_force : close_gently)(record, error) : -ESRCH;
     return result == -ESRCH ? close_failed(record, force, error) : result;

@@ -41,6 +41,9 @@ void loop_describe(struct supervisor *supervisor)
     record->size_bytes = status.size_bytes;
     record->direct = status.direct;
     record->failed_checks = status.damaged_sectors;
+    record->read_bytes = MAX(record->read_bytes, status.read_bytes);
+    record->written_bytes = MAX(record->written_bytes, status.written_bytes);
+    record->failed_requests = status.failed_requests;
     record->server_pid = status.pid;
 
     struct error error;
@@ -108,8 +111,8 @@ static void take_request(struct supervisor *supervisor, int *caller)
     if (request == CONTROL_REFRESH) {
         const struct record *record = &supervisor->record;
         loop_describe(supervisor);
-        /* Failed checks and restarts that were shown must still show if we are killed. */
-        uint64_t mishaps = record->failed_checks + record->restarts;
+        /* Failures and restarts that were shown must still show if we are killed. */
+        uint64_t mishaps = record->failed_checks + record->failed_requests + record->restarts;
         if (mishaps > supervisor->saved_mishaps && record_save(record, &(struct error){ 0 }) == 0)
             supervisor->saved_mishaps = mishaps;
         auto_free char *text = record_to_text(record);
@@ -200,7 +203,7 @@ int loop_start(struct supervisor *supervisor, struct error *error)
 {
     supervisor->waiter.wait = wait_meanwhile;
     supervisor->progress_ms = clock_ms(CLOCK_MONOTONIC);
-    supervisor->control_fd = -1;
+    supervisor->control_fd = supervisor->vacancy.table_fd = -1;
     for (size_t i = 0; i < LOOP_MAX_CALLERS; i++)
         supervisor->callers[i] = -1;
     sigset_t signals;
@@ -217,6 +220,7 @@ void loop_clear(struct supervisor *supervisor, bool unblock)
 {
     fd_close(&supervisor->signal_fd);
     fd_close(&supervisor->control_fd);
+    fd_close(&supervisor->vacancy.table_fd);
     for (size_t i = 0; i < LOOP_MAX_CALLERS; i++)
         fd_close(&supervisor->callers[i]);
     if (unblock)
@@ -236,6 +240,8 @@ void loop_wait(struct supervisor *supervisor)
         if (record->trouble[0] && !supervisor->told_trouble)
             report_warning("%s has failed: %s", record->name, record->trouble);
         supervisor->told_trouble = record->trouble[0];
+        if (vacancy_is_due(&supervisor->vacancy, record))
+            loop_wish(supervisor, WISH_CLOSE);
     }
 }
 

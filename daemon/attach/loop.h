@@ -5,6 +5,7 @@
 
 #include "daemon/attach/idle.h"
 #include "daemon/attach/supervisor.h"
+#include "daemon/attach/vacancy.h"
 #include "daemon/route/route.h"
 #include "daemon/system/process.h"
 
@@ -44,6 +45,7 @@ struct supervisor {
     double progress_ms;     /* when that last changed, or nothing was waiting */
     uint64_t saved_mishaps; /* UINT64_MAX once the record must not be saved again */
     struct idle idle;
+    struct vacancy vacancy;
     bool told_trouble;
     sigset_t old_mask;
     int signal_fd;

@@ -48,10 +48,12 @@ struct record {
     char identity[192]; /* tells our use of the node from a later one */
     char mount_point[PATH_MAX];
     bool made_mount_point;
+    bool closes_on_unmount;
 
     uint64_t connections;
     uint64_t restarts;
     uint64_t failed_checks;
+    uint64_t read_bytes, written_bytes, failed_requests;
     uint64_t pid;
     uint64_t server_pid;
     uint64_t mount_namespace; /* the supervisor's */

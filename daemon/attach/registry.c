@@ -246,6 +246,26 @@ struct record *registry_find(const struct registry *registry, const char *name)
     return NULL;
 }
 
+static bool has_mount_on(const struct record *record, const char *path, bool on_top)
+{
+    auto_clear(footprint_clear) struct footprint footprint = { 0 };
+    struct error ignored;
+    footprint_read(&footprint, record, &ignored);
+    for (size_t i = 0; i < footprint.mount_count; i++)
+        if (mnt_fs_streq_target(footprint.mounts[i], path) &&
+            !(on_top && footprint_mount_over(&footprint, footprint.mounts[i])))
+            return true;
+    return false;
+}
+
+struct record *registry_find_mounted(const struct registry *registry, const char *path)
+{
+    for (size_t i = 0; i < registry->count; i++)
+        if (has_mount_on(&registry->records[i], path, true))
+            return &registry->records[i];
+    return NULL;
+}
+
 static bool is_reached_at(const struct record *record, const char *text)
 {
     char path[PATH_MAX];
@@ -255,14 +275,7 @@ static bool is_reached_at(const struct record *record, const char *text)
         (record->supervised && route_of(record)->makes_block_device &&
          file_id_equal(file_id_of_path(path), file_id_of_path(record->device))))
         return true;
-
-    auto_clear(footprint_clear) struct footprint footprint = { 0 };
-    struct error ignored;
-    footprint_read(&footprint, record, &ignored);
-    for (size_t i = 0; i < footprint.mount_count; i++)
-        if (mnt_fs_streq_target(footprint.mounts[i], path))
-            return true;
-    return false;
+    return has_mount_on(record, path, false);
 }
 
 static bool has_tag(const struct record *record, const char *text)

@@ -19,6 +19,9 @@ void registry_clear(struct registry *registry);
 /* The volume of that name, or NULL. */
 struct record *registry_find(const struct registry *registry, const char *name);
 
+/* The volume that this canonical path leads to as a mount point, or NULL. */
+struct record *registry_find_mounted(const struct registry *registry, const char *path);
+
 /* Whether an IMAGE operand means the volume's file or disk. Touches neither, unless the record
  * comes from a release that noted none of its other names. */
 bool registry_is_backing(struct record *record, const char *image);

@@ -341,6 +341,7 @@ int supervisor_run(const struct image *image, const struct attach_request *reque
         return lock_fd;
     record->pid = getpid();
     record->background = request->supervision == SUPERVISE_BACKGROUND;
+    record->closes_on_unmount = request->mounting.closes_on_unmount;
     record->mount_namespace = mounts_namespace();
 
     join_writeback_path();

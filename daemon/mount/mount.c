@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "daemon/image/probe.h"
 #include "daemon/mount/fuse2fs.h"
+#include "daemon/mount/utab.h"
 #include "daemon/route/route.h"
 #include "daemon/system/mounts.h"
 #include "daemon/system/report.h"
@@ -15,8 +16,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-
-DEFINE_RELEASE(struct libmnt_context *, mnt_free_context);
 
 struct mount_task {
     const struct record *record;
@@ -91,7 +90,7 @@ int mount_point_make(struct record *record, struct error *error)
     record->made_mount_point = mkdir(record->mount_point, 0755) == 0;
     if (!record->made_mount_point && errno != EEXIST)
         return error_system(error, errno, "cannot make %s", record->mount_point);
-    if (holds_files(record->mount_point))
+    if (!mounts_has_automount(record->mount_point) && holds_files(record->mount_point))
         report_warning("%s is not empty: the mount hides its files, and does not encrypt them",
                        record->mount_point);
     return 0;
@@ -282,6 +281,9 @@ int mount_filesystem(const struct record *record, const struct mounting *mountin
     int result = inspect(record, &task.found, error);
     if (result < 0)
         return result;
-    return route_of(record)->makes_block_device ? mount_in_kernel(&task, error)
-                                                : mount_with_fuse2fs(&task, fuse2fs, error);
+    result = route_of(record)->makes_block_device ? mount_in_kernel(&task, error)
+                                                  : mount_with_fuse2fs(&task, fuse2fs, error);
+    if (result == 0 && record->closes_on_unmount)
+        utab_add(record, mounting->remarks);
+    return result;
 }

@@ -20,7 +20,9 @@ struct owner owner_by_default(void);
 struct mounting {
     const char *point;   /* made if it is missing */
     const char *options; /* the user's, which override ours */
+    const char *remarks; /* the options that are only for other programs, such as _netdev */
     struct owner owner;
+    bool closes_on_unmount;
 };
 
 /* Refuse a record->mount_point that cannot or must not be mounted on. */

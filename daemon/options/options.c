@@ -63,8 +63,14 @@ const struct option_row option_rows[] = {
       .help = "detect changed data; cryptsetup cannot open it" },
     { "socket", "PATH", VALUE_PATH, AT(socket), "serve,",
       .help = "where to listen; a private directory by default" },
-    { "run", "COMMAND", VALUE_COMMAND, AT(run), "serve,",
-      .help = "run a shell command with $uri set, then stop" },
+    { "run", "COMMAND", VALUE_COMMAND, AT(run), "serve,mount,",
+      .help = "run a shell command, and close when it ends" },
+    { "name", "NAME", VALUE_TEXT, AT(attach.name), "mount,open,",
+      .help = "what to call the volume; after its image by default" },
+    { "auto-close", NULL, VALUE_SWITCH, AT(attach.mounting.closes_on_unmount), "mount,",
+      .help = "close the volume when it is unmounted" },
+    { "all", NULL, VALUE_SWITCH, AT(all), "close,",
+      .help = "close every open volume" },
     { "from", "FILE", VALUE_PATH, AT(from), "import,",
       .help = "the plaintext to read; - is standard input" },
     { "to", "FILE", VALUE_PATH, AT(to), "export,",
@@ -147,11 +153,15 @@ const struct option_row option_rows[] = {
       .help = "for systemd: remove what a killed service left" },
     { "generate", "DIRECTORY", VALUE_PATH, AT(generate), "service,",
       .help = "for systemd: write the units' dependencies there" },
+    { "udev", NULL, VALUE_SWITCH, AT(udev), "service,",
+      .help = "for udev: succeed if the drive at hand is enabled" },
     { "force", NULL, VALUE_SWITCH, AT(force),
       CONVERTING "format,close,import,export,check,key remove,header restore,",
       .help = "go ahead without asking", .letter = 'q' },
     { "json", NULL, VALUE_SWITCH, AT(json), "status,info,key list,check,verify,benchmark,",
       .help = "print JSON" },
+    { "quiet", NULL, VALUE_SWITCH, AT(quiet),
+      .help = "print only results, warnings and errors" },
     { 0 },
 };
 /* clang-format on */
@@ -167,6 +177,8 @@ const struct option_row *option_named(const char *name)
 
 bool option_is_for(const struct option_row *row, const char *verb)
 {
+    if (!row->verbs)
+        return true;
     size_t length = strlen(verb);
     for (const char *next = row->verbs; *next; next += strcspn(next, ","), next += !!*next)
         if (strcspn(next, ",") == length && strncmp(next, verb, length) == 0)
@@ -176,7 +188,7 @@ bool option_is_for(const struct option_row *row, const char *verb)
 
 bool option_is_in_file(const struct option_row *row)
 {
-    return !row->verbs[0] || (option_is_for(row, "enable") && !row->negates);
+    return row->verbs && (!row->verbs[0] || (option_is_for(row, "enable") && !row->negates));
 }
 
 static int parse_size(const struct option_row *row, const char *value, uint64_t *bytes,

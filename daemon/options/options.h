@@ -22,7 +22,7 @@ struct options {
     uint64_t size_bytes;
     const char *filesystem, *label, *new_key_file, *socket, *run, *from, *to, *generate;
     bool authenticated, allocate, resize_filesystem, salvage, repair, abandon;
-    bool automatic, network, check, sleep, clear, force, json;
+    bool automatic, network, check, sleep, clear, udev, all, force, json, quiet;
 };
 
 #define OPTIONS_NONE ((struct options){ .key.keyslot = LUKS_ANY_KEYSLOT, .automatic = true })
@@ -32,7 +32,7 @@ struct option_row {
     const char *value_name; /* for help; null for a switch */
     enum value_kind kind;
     size_t member;     /* its offset in struct options */
-    const char *verbs; /* those that take it, separated by commas */
+    const char *verbs; /* those that take it, separated by commas; null for all */
     const char *help;
     char letter; /* cryptsetup's, or mount's */
     const char *alias;

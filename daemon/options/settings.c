@@ -27,6 +27,18 @@ bool settings_directory_is_systemds(void)
     return strcmp(settings_directory(), SYSTEM_DIRECTORY) == 0;
 }
 
+const char *settings_next_name(DIR *files)
+{
+    for (struct dirent *entry; (entry = readdir(files));) {
+        char *suffix = strrchr(entry->d_name, '.');
+        if (entry->d_name[0] != '.' && suffix && strcmp(suffix, SETTINGS_SUFFIX) == 0) {
+            *suffix = '\0';
+            return entry->d_name;
+        }
+    }
+    return NULL;
+}
+
 int settings_check_writable(struct error *error)
 {
     const char *directory = settings_directory();
@@ -60,8 +72,7 @@ int settings_blame(const struct settings *settings, const char *key, struct erro
     return error_prefix(error, "%s:%u", settings->path, entry->line ?: settings->config.last_line);
 }
 
-/* What no single line shows. Returns the key to blame, or NULL. */
-static const char *check_whole(const struct options *options, struct error *error)
+const char *settings_check_whole(const struct options *options, struct error *error)
 {
     const struct key_request *key = &options->key;
     const struct mounting *mounting = &options->attach.mounting;
@@ -112,7 +123,7 @@ static int apply(struct settings *settings, struct error *error)
     }
     if (options->image.name && !options->given[option_named("network") - option_rows])
         options->network = address_is(options->image.name);
-    const char *culprit = check_whole(options, error);
+    const char *culprit = settings_check_whole(options, error);
     return culprit ? settings_blame(settings, culprit, error) : 0;
 }
 

@@ -4,6 +4,8 @@
 #include "config/config.h"
 #include "daemon/options/options.h"
 
+#include <dirent.h>
+
 #define SETTINGS_SUFFIX ".conf"
 
 struct settings {
@@ -17,6 +19,9 @@ struct settings {
 const char *settings_directory(void);
 bool settings_directory_is_systemds(void);
 
+/* The next volume's name in a listing of that directory, valid until the next call; or NULL. */
+const char *settings_next_name(DIR *files);
+
 /* Make the directory if it is missing, and check that the caller may write in it. */
 int settings_check_writable(struct error *error);
 
@@ -26,6 +31,9 @@ int settings_path(const char *name, char **path, struct error *error);
 /* From the name's file; or, unless it is null, from text that is meant for that file. */
 int settings_load(struct settings **settings, const char *name, const char *text,
                   struct error *error);
+
+/* What no single setting shows. Returns the key to blame, or NULL. */
+const char *settings_check_whole(const struct options *options, struct error *error);
 
 /* Put the file's name, and the line of that key, before the error's message. */
 int settings_blame(const struct settings *settings, const char *key, struct error *error);

@@ -28,7 +28,8 @@ struct server_status {
     char simd_kernel[32]; /* what runs the cipher */
     const char *engine;   /* "io_uring", "pread" or the remote plugin's name */
     bool direct;
-    unsigned damaged_sectors; /* failed checks since the start */
+    unsigned damaged_sectors;                            /* failed checks since the start */
+    uint64_t read_bytes, written_bytes, failed_requests; /* of its clients, likewise */
     pid_t pid;
     unsigned ended_calls; /* to the disk; wraps around */
     bool awaits_disk;     /* some call has not ended */

@@ -6,6 +6,7 @@
 #include "config/config.h"
 #include "daemon/image/address.h"
 #include "daemon/image/probe.h"
+#include "daemon/options/fstab.h"
 #include "daemon/service/systemd.h"
 #include "daemon/system/mounts.h"
 #include "daemon/system/report.h"
@@ -65,7 +66,7 @@ static void end_drop_in(struct unit_directory *units, FILE *file)
 static void depend_on_path(FILE *file, const char *path, const char *device_relation)
 {
     struct unit_name device;
-    if (!path)
+    if (!path || strchr(path, '\n')) /* fstab can spell a line end, and a unit cannot */
         return;
     if (unit_of_device(path, &device)) {
         fprintf(file, "%s=%s\nAfter=%s\n", device_relation, device.text, device.text);
@@ -143,19 +144,6 @@ static struct libmnt_fs *next_fstab_line(struct libmnt_table *fstab, const char 
     return found;
 }
 
-static bool has_option(struct libmnt_fs *line, const char *option)
-{
-    return mnt_fs_get_option(line, option, NULL, NULL) == 0;
-}
-
-static struct libmnt_table *read_fstab(void)
-{
-    struct libmnt_table *fstab = mnt_new_table();
-    if (fstab)
-        mnt_table_parse_fstab(fstab, secure_getenv("SYSTEMD_FSTAB")); /* as systemd does */
-    return fstab;
-}
-
 /* Unmounting writes out what is pending, and systemd would give up on it after 90 seconds. */
 static void allow_slow_unmount(FILE *file)
 {
@@ -197,10 +185,10 @@ static void write_mounts(struct unit_directory *units, const struct settings *se
         if (!file)
             continue;
         fprintf(file, "BindsTo=%s\nAfter=%s\nBefore=%s\n", service.text, service.text, open.text);
-        if (!has_option(line, "x-systemd.mount-timeout"))
+        if (!mounts_has_option(line, "x-systemd.mount-timeout"))
             allow_slow_unmount(file);
         end_drop_in(units, file);
-        if (!has_option(line, "noauto") && !has_option(line, "x-systemd.automount"))
+        if (!mounts_has_option(line, "noauto") && !mounts_has_option(line, "x-systemd.automount"))
             fprintf(open_file, "Wants=%s\n", mount.text);
     }
     end_drop_in(units, open_file);
@@ -222,15 +210,15 @@ static int check_names(const struct settings *settings, struct error *error)
 
 int generator_check(const struct settings *settings, struct error *error)
 {
-    auto_release(mnt_unref_table) struct libmnt_table *fstab = read_fstab();
+    auto_release(mnt_unref_table) struct libmnt_table *fstab = mounts_read_fstab();
     struct libmnt_fs *line;
     for (int index = 0; (line = next_fstab_line(fstab, settings->name, &index));) {
         const char *target = mnt_fs_get_target(line);
-        if (!has_option(line, "nofail") && !has_option(line, "noauto")) {
+        if (!mounts_has_option(line, "nofail") && !mounts_has_option(line, "noauto")) {
             report_warning("the fstab line for %s stops the boot if the volume is absent", target);
             report_hint("add nofail to its options");
         }
-        if (settings->options.network && !has_option(line, "_netdev")) {
+        if (settings->options.network && !mounts_has_option(line, "_netdev")) {
             report_warning("the fstab line for %s does not wait for the network", target);
             report_hint("add _netdev to its options");
         }
@@ -261,22 +249,40 @@ static void generate_volume(struct unit_directory *units, const char *name,
         add_want(units, trigger.text, unit_of_volume(name).text);
 }
 
+/* For the fstab lines that mount.nbdcrypt serves. */
+static void write_helper_mounts(struct unit_directory *units, struct libmnt_table *fstab)
+{
+    auto_release(mnt_free_iter) struct libmnt_iter *walk = mnt_new_iter(MNT_ITER_FORWARD);
+    struct libmnt_fs *line;
+    while (fstab && walk && mnt_table_next_fs(fstab, walk, &line) == 0) {
+        if (!mnt_fs_match_fstype(line, FSTAB_TYPE) || !mnt_fs_get_target(line))
+            continue;
+        struct unit_name mount = unit_of_path(mnt_fs_get_target(line), "mount");
+        FILE *file = mount.text[0] ? begin_drop_in(units, mount.text) : NULL;
+        if (!file)
+            continue;
+        struct fstab_line parsed;
+        if (fstab_parse(&parsed, mnt_fs_get_source(line), mnt_fs_get_target(line),
+                        mnt_fs_get_options(line), &(struct error){ 0 }) == 0) {
+            depend_on_path(file, parsed.options.image.header, "Wants");
+            depend_on_path(file, parsed.options.key.file, "Wants");
+        }
+        fstab_clear(&parsed);
+        if (!mounts_has_option(line, "x-systemd.mount-timeout"))
+            allow_slow_unmount(file);
+        end_drop_in(units, file);
+    }
+}
+
 int generator_run(const char *directory, struct error *error)
 {
-    auto_release(closedir) DIR *files = opendir(settings_directory());
-    if (!files)
-        return errno == ENOENT ? 0
-                               : error_system(error, errno, "cannot read %s", settings_directory());
-    auto_release(mnt_unref_table) struct libmnt_table *fstab = read_fstab();
+    auto_release(mnt_unref_table) struct libmnt_table *fstab = mounts_read_fstab();
     struct unit_directory units = { .path = directory };
-    for (struct dirent *entry; (entry = readdir(files));) {
-        char *suffix = strrchr(entry->d_name, '.');
-        if (entry->d_name[0] == '.' || !suffix || strcmp(suffix, SETTINGS_SUFFIX) != 0)
-            continue;
-        auto_free char *name = strndup(entry->d_name, suffix - entry->d_name);
-        if (!name)
-            return error_no_memory(error);
+    write_helper_mounts(&units, fstab);
+    auto_release(closedir) DIR *files = opendir(settings_directory());
+    if (!files && errno != ENOENT)
+        return error_system(error, errno, "cannot read %s", settings_directory());
+    for (const char *name; files && (name = settings_next_name(files));)
         generate_volume(&units, name, fstab);
-    }
     return units.errnum ? error_system(error, units.errnum, "cannot write in %s", directory) : 0;
 }

@@ -176,6 +176,12 @@ static bool is_in_forking_service(sd_bus *bus)
            strcmp(type, "forking") == 0;
 }
 
+bool scope_is_mount_unit(void)
+{
+    auto_free char *unit = NULL;
+    return sd_pid_get_unit(0, &unit) >= 0 && strcmp(strrchr(unit, '.') ?: "", ".mount") == 0;
+}
+
 static void on_stop_signal(int number)
 {
     (void)number;
@@ -209,7 +215,8 @@ static int enter(const char *name, const struct image *image, struct error *erro
 void scope_enter(const char *name, const struct image *image)
 {
     struct error error;
-    if (geteuid() != 0 || sd_booted() <= 0 || enter(name, image, &error) == 0)
+    if (geteuid() != 0 || sd_booted() <= 0 || scope_is_mount_unit() ||
+        enter(name, image, &error) == 0)
         return;
     report_warning("systemd gave %s no unit of its own: %s", name, error.message);
     report_hint("close it before you log out, suspend or shut down; or use: nbdcrypt enable");

@@ -8,3 +8,7 @@
  * Stopping that unit sends SIGTERM to this process alone. Does nothing without root or without
  * systemd, and warns if systemd refuses. */
 void scope_enter(const char *name, const struct image *image);
+
+/* Whether systemd runs the caller to mount something. Nobody is then at a terminal, and that unit
+ * serves in place of a scope. */
+bool scope_is_mount_unit(void);

@@ -12,15 +12,53 @@ struct libmnt_table *mounts_read(void)
     return mnt_new_table_from_file("/proc/self/mountinfo");
 }
 
+struct libmnt_table *mounts_read_fstab(void)
+{
+    struct libmnt_table *fstab = mnt_new_table();
+    if (fstab)
+        mnt_table_parse_fstab(fstab, secure_getenv("SYSTEMD_FSTAB")); /* as systemd does */
+    return fstab;
+}
+
+bool mounts_has_option(struct libmnt_fs *mount, const char *option)
+{
+    return mnt_fs_get_option(mount, option, NULL, NULL) == 0;
+}
+
 uint64_t mounts_namespace(void)
 {
     return file_id_of_path("/proc/self/ns/mnt").inode;
 }
 
-bool mounts_has_point(const char *path)
+static bool has_on_top(const char *path, bool autofs)
 {
     auto_release(mnt_unref_table) struct libmnt_table *table = mounts_read();
-    return table && mnt_table_find_target(table, path, MNT_ITER_BACKWARD);
+    struct libmnt_fs *top = table ? mnt_table_find_target(table, path, MNT_ITER_BACKWARD) : NULL;
+    return top && mnt_fs_match_fstype(top, "autofs") == autofs;
+}
+
+bool mounts_has_point(const char *path)
+{
+    return has_on_top(path, false);
+}
+
+bool mounts_has_automount(const char *path)
+{
+    return has_on_top(path, true);
+}
+
+bool mounts_is_automounter(void)
+{
+    auto_release(mnt_unref_table) struct libmnt_table *table = mounts_read();
+    auto_release(mnt_free_iter) struct libmnt_iter *walk = mnt_new_iter(MNT_ITER_FORWARD);
+    struct libmnt_fs *mount;
+    char *group;
+    while (getpgrp() > 0 && table && walk && mnt_table_next_fs(table, walk, &mount) == 0)
+        if (mnt_fs_match_fstype(mount, "autofs") &&
+            mnt_fs_get_option(mount, "pgrp", &group, NULL) == 0 && group &&
+            strtol(group, NULL, 10) == getpgrp())
+            return true;
+    return false;
 }
 
 /* Not by statfs, which on 9p tells the server's kind of filesystem. */
@@ -47,7 +85,7 @@ static bool is_served(const char *directory)
 int mounts_start_fuse(struct helper *helper, struct process_request request, const char *directory,
                       int death_fd, struct waiter *waiter, struct error *error)
 {
-    request.own_session = true;
+    request.own_session = death_fd >= 0 || !mounts_is_automounter();
     request.shielded = death_fd >= 0;
     request.parent_death_signal = death_fd >= 0 ? SIGKILL : 0;
     int result = helper_start(helper, request, error);

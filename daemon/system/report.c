@@ -1,5 +1,6 @@
 #include "daemon/system/report.h"
 
+#include "base/progress.h"
 #include "base/text.h"
 
 #include <stdarg.h>
@@ -7,6 +8,19 @@
 #include <string.h>
 
 #define FIELD_NAME_COLUMNS 16
+
+static bool quiet;
+
+void report_be_quiet(void)
+{
+    quiet = true;
+    progress_bars_hide();
+}
+
+bool report_is_quiet(void)
+{
+    return quiet;
+}
 
 void report_to(FILE *stream, const char *prefix, const char *format, ...)
 {
@@ -25,7 +39,7 @@ void report_to(FILE *stream, const char *prefix, const char *format, ...)
 
 void report_error(const struct error *error)
 {
-    report_note("error: %s", error->message);
+    report_to(stderr, REPORT_PREFIX "error: ", "%s", error->message);
     if (error->hint[0])
         report_hint("%s", error->hint);
 }

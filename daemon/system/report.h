@@ -12,14 +12,21 @@
 void report_to(FILE *stream, const char *prefix, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* From now on show no notes, confirmations or progress. */
+void report_be_quiet(void);
+bool report_is_quiet(void);
+#define report_unless_quiet(...) (report_is_quiet() ? (void)0 : report_to(__VA_ARGS__))
+
 /* Messages go to standard error. */
 #define REPORT_PREFIX "nbdcrypt: "
-#define report_note(...) report_to(stderr, REPORT_PREFIX, __VA_ARGS__)
+#define report_note(...) report_unless_quiet(stderr, REPORT_PREFIX, __VA_ARGS__)
 #define report_warning(...) report_to(stderr, REPORT_PREFIX "warning: ", __VA_ARGS__)
 #define report_hint(...) report_to(stderr, REPORT_PREFIX "hint: ", __VA_ARGS__)
 void report_error(const struct error *error);
 
-/* Results go to standard output. A field is "name:  value", with the values in one column. */
+/* Results go to standard output, and so does the confirmation that something was done. A field is
+ * "name:  value", with the values in one column. */
+#define report_done(...) report_unless_quiet(stdout, "", __VA_ARGS__)
 #define report_line(...) report_to(stdout, "", __VA_ARGS__)
 #define report_field(name, ...) (report_field_name(name), report_line(__VA_ARGS__))
 void report_field_name(const char *name);

@@ -115,7 +115,7 @@ static int convert(struct convert_task *task, struct error *error)
     if (result < 0 ||
         (task->image->is_detached && (result = remove_header(task->image, error)) < 0))
         return result;
-    report_line("Decrypted %s", task->image->data.name);
+    report_done("Decrypted %s", task->image->data.name);
     return 0;
 }
 

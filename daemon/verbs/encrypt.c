@@ -344,7 +344,7 @@ static int convert_and_tell(struct convert_task *task, struct error *error)
     struct cipher_spec cipher;
     if ((result = cipher_spec_parse(&cipher, spec->cipher, error)) < 0)
         return result;
-    report_line("Encrypted %s: %s usable, %s, UUID %s", image->data.name,
+    report_done("Encrypted %s: %s usable, %s, UUID %s", image->data.name,
                 size_text(image_usable_bytes(image, spec)).text, cipher.name,
                 luks_uuid(image->luks));
     if (!cipher.in_dm_crypt)

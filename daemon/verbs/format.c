@@ -387,7 +387,7 @@ static void tell(const struct format_task *task)
 {
     const struct format_plan *plan = &task->plan;
     const struct image *image = task->image;
-    report_line("Formatted %s: %s usable, %s, UUID %s", task->image->data.name,
+    report_done("Formatted %s: %s usable, %s, UUID %s", task->image->data.name,
                 size_text(plan->usable_bytes).text, plan->cipher.name, luks_uuid(image->luks));
     uint64_t room = plan->store_bytes - plan->request.spec.offset_bytes;
     if (!plan->cipher.in_dm_crypt)

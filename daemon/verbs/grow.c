@@ -166,13 +166,13 @@ static void tell(const struct growth *growth, const struct image *image,
 {
     bool grew = growth->new_bytes != growth->old_bytes;
     if (grew)
-        report_line("Grew %s from %s to %s usable", image->data.name,
+        report_done("Grew %s from %s to %s usable", image->data.name,
                     size_text(growth->old_bytes).text, size_text(growth->new_bytes).text);
     else
-        report_line("%s has %s usable%s", image->data.name, size_text(growth->new_bytes).text,
+        report_done("%s has %s usable%s", image->data.name, size_text(growth->new_bytes).text,
                     options->size_bytes ? "" : ", which is all that there is room for");
     if (growth->allocate && image->data.kind == PLACE_FILE)
-        report_line("All of its space is reserved");
+        report_done("All of its space is reserved");
     else if (growth->lengthen && growth->was_reserved)
         report_hint(
             "the new space is not reserved; for that, run: nbdcrypt grow %s --size %ju --allocate",
@@ -189,7 +189,7 @@ static int fill_volume(const struct growth *growth, struct image *image, struct 
     int result = interrupt_check(error) ?: image_describe_quietly(image, error);
     image_unlock_header(image);
     if (result == 0 && (result = resize_run(image, growth->filesystem, error)) == 0) {
-        report_line("Its %s filesystem fills it", growth->filesystem->type);
+        report_done("Its %s filesystem fills it", growth->filesystem->type);
         return 0;
     }
     error_prefix(error, "cannot enlarge the filesystem in %s", image->data.name);

@@ -83,7 +83,7 @@ static int backup(const struct options *options, struct error *error)
             "nbdcrypt key remove %s --key-slot %d",
             image->header->name, luks_keyslots_text(keys.erased).text, path, image->words,
             __builtin_ctz(keys.erased));
-    report_line("Saved the header of %s in %s", image->header->name, path);
+    report_done("Saved the header of %s in %s", image->header->name, path);
     return 0;
 }
 
@@ -298,7 +298,7 @@ static int restore(const struct options *options, struct error *error)
         return error_hint(error, "keep %s: with --header it opens the volume as it is",
                           shell_word(path).text);
     }
-    report_line("Restored the header of %s from %s", image->header->name, path);
+    report_done("Restored the header of %s from %s", image->header->name, path);
     if (resized)
         report_note("the volume has grown since the backup was made, and keeps its size");
     return 0;

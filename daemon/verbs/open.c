@@ -1,149 +1,93 @@
-/* open and mount: they unlock a volume at the terminal, and leave its supervisor behind. */
-#include "base/path.h"
-#include "base/text.h"
-#include "daemon/attach/background.h"
-#include "daemon/attach/closing.h"
 #include "daemon/attach/registry.h"
-#include "daemon/attach/supervisor.h"
-#include "daemon/key/unlock.h"
-#include "daemon/mount/footprint.h"
+#include "daemon/options/settings.h"
 #include "daemon/route/route.h"
-#include "daemon/service/scope.h"
-#include "daemon/system/mounts.h"
+#include "daemon/service/systemd.h"
 #include "daemon/system/report.h"
+#include "daemon/verbs/attach.h"
 #include "daemon/verbs/verb.h"
 
-#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 
-/* The lock on the image would refuse a second use too, but could only name a process. Returns 1 for
- * a volume that was mounted here and has been unmounted, which gives way to a new mount. */
-static int check_second_use(const struct record *other, const struct image_request *wanted,
-                            bool mounting, struct error *error)
+static void announce(const struct record *record)
 {
-    auto_clear(footprint_clear) struct footprint footprint = { 0 };
-    int result = footprint_read(&footprint, other, error);
-    if (result < 0)
-        return result;
-    const char *place = footprint.mount_count ? mnt_fs_get_target(footprint.mounts[0]) : NULL;
-    auto_free char *title = place_name(other->backing, wanted->partition);
-    bool could_mount = mounting && !place && title && strcmp(title, other->title) == 0 &&
-                       other->mount_namespace == mounts_namespace();
-    if (could_mount && other->background && other->ready && other->mount_point[0])
-        return 1;
-    if (other->readonly && wanted->readonly)
-        return 0;
-    error_set(error, EBUSY, "%s is already open as %s%s%s", wanted->name, other->name,
-              place ? ", on " : "", place ?: "");
-    if (could_mount && other->device[0] && route_of(other)->makes_block_device)
-        return error_hint(error, "mount %s with mount(8), or first run: nbdcrypt close %s",
-                          other->device, other->name);
-    return error_hint(error, "to start again, run: nbdcrypt close %s", other->name);
+    report_note("opened %s by the %s route (%s)%s%s", record->name, record->route,
+                route_of(record)->description, record->mount_point[0] ? ", on " : "",
+                record->mount_point);
+    report_line("%s", record->device);
 }
 
-/* "disk", or "disk-2" if another volume has that name. */
-static void invent_name(char name[RECORD_NAME_MAX + 1], const struct registry *registry,
-                        const char *image)
+static int open_here(const struct options *options, struct error *error)
 {
-    char stem[RECORD_NAME_MAX + 1];
-    record_name_suggest(stem, image);
-    memcpy(name, stem, sizeof stem);
-    const struct record *other;
-    for (unsigned number = 2; (other = registry_find(registry, name)) && other->supervised;
-         number++)
-        snprintf(name, RECORD_NAME_MAX + 1, "%.*s-%u", RECORD_NAME_MAX - 11, stem, number);
+    struct record record;
+    int result = attach_in_background(&record, *options, options->image.name, error);
+    if (result == 0)
+        announce(&record);
+    return result;
 }
 
-static int on_ready(void *context, const struct record *record, struct error *error)
+static int start_service(const char *name, struct error *error)
 {
-    (void)context, (void)record;
-    return background_ready(error);
-}
-
-/* The child unlocks for itself: a fork would not inherit the lock on the key's memory. */
-static int unlock_and_supervise(void *context, struct error *error)
-{
-    const struct options *options = context;
-    auto_release(image_free) struct image *image = NULL;
-    int result = verb_open_image(&image, options, IMAGE_WRITE, error);
-    if (result < 0 || (result = key_unlock(image, &options->key, NULL, error)) < 0)
-        return result;
-    scope_enter(options->attach.name, image);
-    return background_leave_terminal(error) ?: supervisor_run(image, &options->attach, error);
-}
-
-/* Returns with the volume's record once it is usable. Without a name, one is made from the image's.
- * mount_point may be null. */
-static int attach(struct record *record, const char *name, const char *mount_point,
-                  struct options options, struct error *error)
-{
-    char invented[RECORD_NAME_MAX + 1], directory[PATH_MAX];
+    struct unit_name unit = unit_of_volume(name);
     auto_clear(registry_clear) struct registry registry = { 0 };
-    struct record *unmounted = NULL;
-    int result = registry_read(&registry, error);
-    for (size_t i = 0; result == 0 && i < registry.count; i++) {
-        struct record *other = &registry.records[i];
-        if (other->supervised && registry_is_backing(other, options.image.name) &&
-            (result = check_second_use(other, &options.image, mount_point, error)) > 0)
-            unmounted = other;
+    time_t began = time(NULL);
+    struct record *record;
+    if (systemctl("start", unit.text, false, error) < 0) {
+        systemctl_show_log(unit.text, began);
+        return error_set(error, EIO, "%s did not start", unit.text);
+    }
+    int result =
+        registry_read(&registry, error) ?: registry_select(&registry, name, &record, error);
+    if (result == 0)
+        announce(record);
+    return result;
+}
+
+/* Only the service has the volume's credential, and the units that wait for it. But it cannot take
+ * what the command line adds. */
+static int open_configured(const struct options *given, struct error *error)
+{
+    auto_release(settings_free) struct settings *settings = NULL;
+    int result = settings_load(&settings, given->image.name, NULL, error);
+    if (result < 0)
+        return result == -EACCES ? error_hint(error, "run this with sudo") : result;
+    struct options options = settings->options;
+    bool is_changed = false;
+    if (given->key.file)
+        options.key = given->key;
+    for (const struct option_row *row = option_rows; result == 0 && row->name; row++) {
+        const char *value = given->given[row - option_rows];
+        if (value && row->verbs) {
+            result = option_set(&options, row, value, error);
+            is_changed = true;
+        }
     }
     if (result < 0)
         return result;
-    invent_name(invented, &registry, options.image.name);
-
-    struct attach_request *request = &options.attach;
-    request->name = name ?: invented;
-    request->supervision = SUPERVISE_BACKGROUND;
-    request->ready = on_ready;
-    /* The supervisor leaves the working directory. A path that fails here fails the check too. */
-    request->mounting.point =
-        mount_point && path_resolve(directory, mount_point) == 0 ? directory : mount_point;
-    result = supervisor_check(request, error);
-    if (result == 0 && unmounted) {
-        report_note("%s was unmounted and still open; closing it first", unmounted->name);
-        result = closing_run(unmounted, false, error);
-        TEXT_COPY(invented, unmounted->name);
-    }
-    registry_clear(&registry); /* the supervisor would keep it for life */
-    if (result < 0 || (result = registry_prepare(record, request->name, error)) < 0 ||
-        (result = background_run(unlock_and_supervise, &options, error)) < 0)
-        return result;
-    record_load(record);
-    return 0;
+    return is_changed || !systemctl_is_available() ? open_here(&options, error)
+                                                   : start_service(settings->name, error);
 }
 
-static int mount_volume(const struct options *options, struct error *error)
+/* A file of that name comes first. */
+static bool is_configured(const char *word)
 {
-    struct record record;
-    int result = attach(&record, NULL, options->operands[1], *options, error);
+    auto_free char *path = NULL;
+    struct stat status;
+    return lstat(word, &status) < 0 && settings_path(word, &path, &(struct error){ 0 }) == 0 &&
+           lstat(path, &status) == 0;
+}
+
+static int run(const struct options *given, struct error *error)
+{
+    struct options options = *given;
+    const char *name = options.operands[1];
+    if (name && options.attach.name)
+        return error_set(error, EINVAL, "give NAME or --name, and not both");
+    int result = name ? option_set(&options, option_named("name"), name, error) : 0;
     if (result < 0)
         return result;
-    report_note("mounted %s on %s by the %s route (%s)", record.name, record.mount_point,
-                record.route, route_of(&record)->description);
-    if (!route_of(&record)->makes_block_device && !record.readonly)
-        report_note("this route keeps no journal: close the volume before the power goes off");
-    return 0;
+    return (is_configured(options.image.name) ? open_configured : open_here)(&options, error);
 }
-
-static int open_volume(const struct options *options, struct error *error)
-{
-    struct record record;
-    int result = attach(&record, options->operands[1], NULL, *options, error);
-    if (result < 0)
-        return result;
-    report_note("opened %s by the %s route (%s)", record.name, record.route,
-                route_of(&record)->description);
-    report_line("%s", record.device);
-    return 0;
-}
-
-const struct verb verb_mount = {
-    .name = "mount",
-    .operands = "IMAGE DIRECTORY",
-    .summary = "open a volume and mount its filesystem",
-    .details = "DIRECTORY is made if it is missing. Without root, ext2, ext3 and ext4 are mounted\n"
-               "through FUSE. `nbdcrypt close DIRECTORY` undoes it all.",
-    .run = mount_volume,
-};
 
 const struct verb verb_open = {
     .name = "open",
@@ -151,6 +95,7 @@ const struct verb verb_open = {
     .summary = "attach a volume as a block device, and print its path",
     .details =
         "The device is /dev/nbdcrypt/NAME until `nbdcrypt close NAME`. Without root it is a\n"
-        "regular file, which e2fsck, mkfs and dd take just as well.",
-    .run = open_volume,
+        "regular file, which e2fsck, mkfs and dd take just as well. A NAME alone opens the\n"
+        "volume that /etc/nbdcrypt/NAME.conf describes.",
+    .run = run,
 };

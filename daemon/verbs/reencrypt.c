@@ -191,7 +191,7 @@ static int abandon(struct convert_task *task, struct error *error)
         return result;
     if (convert_abandon(&task->job, error) < 0)
         return error_prefix(error, "%s", image->header->name);
-    report_line("Abandoned the conversion of %s", image->data.name);
+    report_done("Abandoned the conversion of %s", image->data.name);
     return 0;
 }
 
@@ -211,7 +211,7 @@ static int convert(struct convert_task *task, struct error *error)
             image->words);
     if (result < 0)
         return result;
-    report_line("Reencrypted %s under a new volume key", image->data.name);
+    report_done("Reencrypted %s under a new volume key", image->data.name);
     report_hint("earlier header backups no longer fit it; make a new one with: nbdcrypt header "
                 "backup %s FILE",
                 image->words);

@@ -8,6 +8,7 @@
 #include "daemon/route/route.h"
 #include "daemon/service/generator.h"
 #include "daemon/service/sleep.h"
+#include "daemon/service/udev.h"
 #include "daemon/system/process.h"
 #include "daemon/system/report.h"
 #include "daemon/verbs/verb.h"
@@ -105,14 +106,17 @@ static int clear(const char *name, struct error *error)
 static int run(const struct options *options, struct error *error)
 {
     const char *name = options->operands[0];
-    if (!!name + options->sleep + !!options->generate != 1 ||
+    if (!!name + options->sleep + options->udev + !!options->generate != 1 ||
         options->check + options->clear > !!name)
-        return error_set(error, EINVAL,
-                         "give one of NAME, NAME --check, NAME --clear, --sleep and --generate");
+        return error_set(
+            error, EINVAL,
+            "give one of NAME, NAME --check, NAME --clear, --sleep, --udev and --generate");
     if (options->clear)
         return clear(name, error);
     if (options->sleep)
         return hold_for_sleep(error);
+    if (options->udev)
+        return udev_drive_is_ours() ? 0 : error_exit_code(-ENOENT);
     if (options->generate)
         return generator_run(options->generate, error);
 

@@ -47,8 +47,13 @@ static void print_text(const struct record *record, const struct footprint *foot
         report_field("mounted on", "%s", mnt_fs_get_target(footprint->mounts[i]));
     if (footprint->mount_count == 0)
         report_field("mounted on", "nothing");
+    if (record->closes_on_unmount)
+        report_field("closes", "once it is unmounted");
     report_field("access", "%s", record->readonly ? "read-only" : "read and write");
     report_field("discards", "%s", record->discards ? "on" : "off");
+    report_field("read", "%s", size_text(record->read_bytes).text);
+    report_field("written", "%s", size_text(record->written_bytes).text);
+    report_field("errors", "%" PRIu64, record->failed_requests);
     if (record->restarts > 0)
         report_field("restarts", "%" PRIu64, record->restarts);
     if (record->failed_checks > 0)
@@ -89,6 +94,10 @@ static void add_json(struct json_object *object, const struct record *record,
         json_add_text(mount_points, NULL, mnt_fs_get_target(footprint->mounts[i]));
     json_add_switch(object, "readonly", record->readonly);
     json_add_switch(object, "discards", record->discards);
+    json_add_switch(object, "auto_close", record->closes_on_unmount);
+    json_add_number(object, "bytes_read", record->read_bytes);
+    json_add_number(object, "bytes_written", record->written_bytes);
+    json_add_number(object, "errors", record->failed_requests);
     json_add_number(object, "restarts", record->restarts);
     json_add_number(object, "failed_checks", record->failed_checks);
     json_add(object, "pid", served ? json_object_new_uint64(record->pid) : NULL);

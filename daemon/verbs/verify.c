@@ -41,7 +41,7 @@ static int verify(const struct options *options, struct error *error)
     if (options->json)
         result = print_json(damage, size_bytes, error);
     else if (!damage_found(damage))
-        report_line("%s is intact: all %s passed", image->data.name, size_text(size_bytes).text);
+        report_done("%s is intact: all %s passed", image->data.name, size_text(size_bytes).text);
     else
         damage_print(damage, stdout, "");
     if (result < 0 || !damage_found(damage))
