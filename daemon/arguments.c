@@ -66,7 +66,9 @@ static int refuse_option(const struct verb *verb, const char *word, struct error
     consider(&best, "help", "help");
     consider(&best, "version", "version");
     error_set(error, EINVAL, "unknown option %s", name);
-    const char *advice = habit_advice(habits_of_flags, name);
+    const char letter[] = { '-', name[1], '\0' }; /* a value may follow at once */
+    bool is_letter = name[1] != '-' && !best.text;
+    const char *advice = habit_advice(habits_of_flags, is_letter ? letter : name);
     if (advice)
         return error_hint(error, "%s", advice);
     return best.text ? error_hint(error, "did you mean --%s?", best.text) : -EINVAL;

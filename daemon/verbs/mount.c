@@ -9,6 +9,23 @@
 
 #include <sys/wait.h>
 
+/* error names the users. */
+static int cut_off(struct record *record, struct error *error)
+{
+    struct error forced;
+    int result = closing_run(record, true, &forced);
+    if (result == -EBUSY && record->supervised) {
+        kill((pid_t)record->pid, SIGTERM); /* which it never refuses */
+        result = closing_run(record, true, &forced);
+    }
+    if (result < 0) {
+        *error = forced;
+        return result;
+    }
+    error_prefix(error, "%s was closed by force", record->name);
+    return error_hint(error, "have the command wait for all that it starts");
+}
+
 /* The supervisor is our child, so its end tells how the volume fared, whoever closed it. */
 static int close_after_command(struct record *record, struct error *error)
 {
@@ -16,14 +33,8 @@ static int close_after_command(struct record *record, struct error *error)
     int status = process_peek(supervisor, WEXITED);
     record->supervised = status < 0;
     int result = status == 0 ? 0 : closing_run(record, false, error);
-    if (result == -EBUSY) {
-        struct error forced;
-        kill(supervisor, SIGTERM); /* which it never refuses */
-        if (closing_run(record, true, &forced) < 0)
-            return (*error = forced).result;
-        error_prefix(error, "%s was closed by force", record->name);
-        return error_hint(error, "have the command wait for all that it starts");
-    }
+    if (result == -EBUSY)
+        return cut_off(record, error);
     if (result < 0 || process_wait(supervisor, -1) == 0)
         return result;
     return error_set(error, EIO, "%s failed while the command ran" HINT "run: %snbdcrypt check %s",
@@ -40,7 +51,10 @@ static int run_command(struct record *record, const char *command, struct error 
     if (result == 0)
         result = foreground_wait(&foreground, -1);
     struct error unclosed;
-    return close_after_command(record, &unclosed) < 0 ? (*error = unclosed).result : result;
+    int closed = close_after_command(record, &unclosed);
+    if (closed < 0)
+        *error = unclosed;
+    return closed ?: result;
 }
 
 static int run(const struct options *given, struct error *error)

@@ -137,7 +137,9 @@ static int unmount_and_close(struct libmnt_context *context, struct record *reco
         result = close_unless_mounted(record, error);
     if (result < 0 && unwritten.result)
         report_error(&unwritten);
-    return result == 0 ? (*error = unwritten).result : result;
+    if (result == 0)
+        *error = unwritten;
+    return result ?: unwritten.result;
 }
 
 static int unmount_volume(int count, char **words, struct error *error)

@@ -87,8 +87,9 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	Open the volume and mount its filesystem. What lies on removable media or
 	on another machine gets *nosuid,nodev*. Without root, ext2, ext3 and ext4 are
 	mounted through *fuse2fs*(1), which keeps no journal, with a warning for each
-	feature that it is not known to handle. After *umount*(8) the volume stays open; *mount* then closes
-	it and mounts it again. It warns if a sparse image could outgrow the free
+	feature that it is not known to handle. After *umount*(8) the volume stays
+	open, unless *--auto-close* was given; *mount* then closes it and mounts it
+	again. It warns if a sparse image could outgrow the free
 	space of its disk.
 
 *open* _IMAGE_ [_NAME_]
@@ -97,22 +98,27 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	A crash of nbdkit only pauses I/O: on the kernel route, for up to 30 seconds.
 	Never put swap on a volume.
 
+	In place of _IMAGE_, the name of a volume in _/etc/nbdcrypt_ opens that,
+	unless there is such a file here. Under systemd this starts its service;
+	further options override its settings, and open it by hand.
+
 	As root under systemd, *mount* and *open* run the server in a unit of its
 	own, *nbdcrypt-*_NAME_*-*_PID_*.scope*, which outlasts the login session and
 	has 15 minutes to flush at shutdown. Without root it stays in the session, so
 	close the volume before you log out, suspend or shut down.
 
-*close* _NAME_|_IMAGE_|_DIRECTORY_
+*close* _NAME_|_IMAGE_|_DIRECTORY_|*--all*
 	Unmount, flush, detach and wipe the key. If the volume is busy, name its
 	users. *--force* cuts them off, and gets rid of an unplugged drive; but on a
 	filesystem that cannot be shut down, such as vfat or btrfs, the writers must
 	end first. So must a mount that covers the volume's, unless the covered mount
 	has no other mount inside it, and a shared copy to unmount it through. The
-	status is 4 if any write was lost, as on a full disk.
+	status is 4 if any write was lost, as on a full disk. *--all* closes your open
+	volumes, the latest first, and goes on past one that is busy.
 
 *status* [_NAME_]
-	Show the open volumes and whether they work, and clear away what a crash left
-	behind. A _NAME_ that is not open gives status 4.
+	Show the open volumes, whether they work, and their counts of bytes and
+	errors; and clear away what a crash left behind. A _NAME_ that is not open gives status 4.
 
 *serve* _IMAGE_
 	Serve the plaintext on a Unix socket that only you can reach. The first line
@@ -182,7 +188,8 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 
 *service* [_NAME_]
 	What _nbdcrypt@NAME.service_ runs. With *--check* it only prints the
-	configuration. *--sleep*, *--clear* and *--generate* are for systemd.
+	configuration. *--sleep*, *--clear* and *--generate* are for systemd, and
+	*--udev* for udev.
 
 *benchmark*
 	Measure each cipher on one core, beside OpenSSL's AES-256-XTS, and recommend
@@ -353,8 +360,18 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 	Where *serve* listens. A dead socket there is replaced.
 
 *--run* _COMMAND_
-	Have *serve* run a shell command with _$uri_ and _$unixsocket_ set, then
-	stop and exit with its status.
+	Run a shell command, close the volume however that ends, and exit with its
+	status, or with that of a failure to close. *serve* sets _$uri_ and
+	_$unixsocket_, and *mount* sets _$mountpoint_. Whatever still uses the mount
+	afterwards is cut off, and the status is 5.
+
+*--name* _NAME_
+	What *mount* and *open* call the volume; by default, after its image.
+
+*--auto-close*
+	Close the volume once it is no longer mounted. For root, *umount*(8) then
+	returns only when the data is on the disk; see *mount.nbdcrypt*(8). Without
+	root it returns earlier, so use *close* before you copy or unplug the image.
 
 *--from* _FILE_, *--to* _FILE_
 	The plaintext of *import* and *export*. *-* is standard input or output.
@@ -373,6 +390,10 @@ is asked without echo: twice for a new passphrase, up to three times to unlock.
 
 *--force*, *-q*
 	Go ahead without asking. Without a terminal, every question is a refusal.
+
+*--quiet*
+	Print no notes, confirmations or progress; only results, questions, warnings
+	and errors.
 
 *--json*
 	Print one JSON object. Sizes and offsets are in bytes. Later releases may
@@ -468,6 +489,6 @@ _CURL_CA_BUNDLE_, _SSL_CERT_FILE_
 
 # SEE ALSO
 
-*nbdcrypt.conf*(5), *nbdkit-crypt-filter*(1), *nbdkit-uring-plugin*(1),
-*cryptsetup*(8), and the manual in the source's _docs_ directory, which the
+*nbdcrypt.conf*(5), *mount.nbdcrypt*(8), *nbdkit-crypt-filter*(1),
+*nbdkit-uring-plugin*(1), *cryptsetup*(8), and the manual in the source's _docs_ directory, which the
 Debian package puts in _/usr/share/doc/nbdcrypt_

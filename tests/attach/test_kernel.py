@@ -543,3 +543,24 @@ def test_a_volume_that_systemd_gives_no_unit_opens_with_a_warning(vm):
     quiet = vm.run(f"echo key | nbdcrypt format /run/bare.img --size 1M {KDF}; {cycle}")
     warned = vm.run(f"mkdir -p /run/systemd/system; {cycle}; rm -r /run/systemd /run/bare.img")
     assert "no unit" not in quiet.err and "systemd gave bare no unit of its own" in warned.err
+
+
+def test_mount_and_umount_run_our_helpers(vm):
+    drive = Drive.format(vm, "fstab", 32 * MIB)
+    vm.run(f"""
+        ln -s {BUILD}/nbdcrypt /sbin/mount.nbdcrypt; ln -s {BUILD}/nbdcrypt /sbin/umount.nbdcrypt
+        echo "LABEL=fstab /mnt/fstab nbdcrypt key-file=$PWD/key,x-mine,nofail 0 0" > /etc/fstab
+        mount -a; mount -a
+        mount -o remount,nodev /mnt/fstab
+        echo last words > /mnt/fstab/file
+        umount /mnt/fstab
+        ! pgrep -x nbdkit || exit 1
+        [ ! -s /run/mount/utab ]
+    """)
+    drive.check()
+    shown = vm.run(f"""
+        mount -t nbdcrypt -o ro,key-file=key {drive.device} /mnt/fstab
+        cat /mnt/fstab/file
+        umount /mnt/fstab
+    """)
+    assert shown.out == "last words\n"

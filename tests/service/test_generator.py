@@ -152,3 +152,42 @@ def test_a_bad_file_costs_only_its_own_volume(site):
         "multi-user.target.wants/nbdcrypt@V.service",
         "multi-user.target.wants/nbdcrypt@bad.service",
     ]
+
+
+def test_a_line_for_the_mount_helper_waits_for_its_key(site):
+    site.directory.rmdir()
+    site.fstab.write_text(
+        f"UUID={UUID} /mnt/a nbdcrypt key-file=/keys/a\\040b,nofail 0 0\n"
+        f"/b.img /mnt/b nbdcrypt x-systemd.mount-timeout=5,header=/h\\012Evil=1\n"
+        f"/c.img /mnt/c ext4 defaults\n"
+    )
+    _, units = generate(site)
+    assert len(units) == 2 and drop_in(units, "mnt-b.mount")[2:] == []
+    assert drop_in(units, "mnt-a.mount")[2:] == [
+        'RequiresMountsFor="/keys/a b"',
+        "[Mount]",
+        "TimeoutSec=15min",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "line", "hidden"),
+    [
+        (f"image = UUID={UUID.upper()}", "", True),
+        ("image = LABEL=a b", "", True),
+        ("image = /dev/sdz1", "", True),
+        ("image = /dev/sdz", "", False),
+        ("image = /dev/sdz1\nauto = no", "", False),
+        ("nonsense", f'UUID="{UUID}" /m nbdcrypt nofail', True),
+        ("", "/dev/sdz1 /m nbdcrypt noauto,x-systemd.automount", True),
+        ("", "/dev/sdz1 /m nbdcrypt noauto", False),
+        ("", "/dev/sdz1 /m ext4 defaults", False),
+    ],
+)
+def test_udev_hides_from_the_desktop_only_what_opens_unasked(site, settings, line, hidden):
+    site.file.write_text(settings)
+    site.fstab.write_text(f"{line}\n")
+    site.environment["DEVNAME"] = "/dev/sdz1"
+    site.environment["DEVLINKS"] = rf"/dev/disk/by-uuid/{UUID} /dev/disk/by-label/a\x20b"
+    done = site.nbdcrypt("service", "--udev", status=0 if hidden else 4)
+    assert done.out + done.err == ""

@@ -23,6 +23,8 @@ def test_the_package_is_whole(suite):
     listing = run("dpkg-deb", "--contents", builds.package(suite)).out
     for path in (
         "usr/bin/nbdcrypt",
+        "sbin/mount.nbdcrypt",
+        "sbin/umount.nbdcrypt",
         "nbdkit/filters/nbdkit-crypt-filter.so",
         "nbdkit/plugins/nbdkit-uring-plugin.so",
         "nbdcrypt/nbdcrypt-bridge",
@@ -34,6 +36,7 @@ def test_the_package_is_whole(suite):
         "bash-completion/completions/nbdcrypt",
         "usr/share/nbdcrypt/fio/served.fio",
         "man1/nbdcrypt.1.gz",
+        "man8/mount.nbdcrypt.8.gz",
         "man5/nbdcrypt.conf.5.gz",
     ):
         assert path in listing

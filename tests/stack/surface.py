@@ -11,9 +11,9 @@ NEW = "size filesystem authenticated label type cipher key-size sector-size offs
 # Operands, with whatever else the verb needs; and flags. Nothing called "no" exists.
 VERBS = {
     "format": ("no/image --size=1M", f"{KEY} {KDF} {NEW} allocate force"),
-    "mount": ("no/image directory", f"{ATTACH} options"),
+    "mount": ("no/image directory", f"{ATTACH} options name auto-close run"),
     "open": ("no/image [name]", ATTACH),
-    "close": ("no", "force"),
+    "close": ("no", "force quiet"),  # --all has a test
     "status": ("[no]", "json"),
     "serve": ("no/image", f"{SERVER} socket run"),
     "info": ("no/image", f"{PLACE} json"),
@@ -34,7 +34,7 @@ VERBS = {
     "verify": ("no/image", f"{VOLUME} readonly json"),
     "enable": ("no/image name --mount=m", f"{ATTACH} key-command key-credential mount options"),
     "disable": ("no", ""),
-    "service": ("no", "check clear"),  # --sleep and --generate take no operand, and have a test
+    "service": ("no", "check clear"),  # --sleep, --udev and --generate have tests
     "benchmark": ("", "cipher sector-size json"),
 }
 # Each of these excludes another flag.
@@ -44,7 +44,7 @@ ALONE = {"iter-time", "key-command", "key-credential", "clear", "allocate"}
 VALUES = """header=no/file socket=no/file to=no/file from=key mount=m options=noatime route=fuse
     key-file=key new-key-file=key key-credential=key key-command=true key-slot=1 partition=1
     size=1M filesystem=ext4 label=a type=luks cipher=riv key-size=512 sector-size=512 offset=32768
-    skip=8 engine=pread run=true pbkdf=argon2i pbkdf-memory=32 pbkdf-parallel=1 hash=sha512
+    name=a skip=8 engine=pread run=true pbkdf=argon2i pbkdf-memory=32 pbkdf-parallel=1 hash=sha512
     pbkdf-force-iterations=4 iter-time=1"""
 CIPHERS = """adiantum adiantum20 adiantum8 hpolyc hpolyc8 hpolyc20 vcv tct1 tct2 aes-xts adiantum-ae
     riv otr aes-cbc-essiv aes-cbc-essiv:sha256 aes-xts-plain aes-xts-plain64 capi:xts(aes)-plain64
@@ -103,9 +103,9 @@ CHECK = {
     "str null": "header.detail sectors.detail filesystem.detail filesystem.type",
 }
 STATUS = {  # of each of "volumes"
-    "int": "size sector_size connections restarts failed_checks",
+    "int": "size sector_size connections restarts failed_checks bytes_read bytes_written errors",
     "str": "name state backing cipher kernel engine route mount_points[]",
-    "bool": "direct readonly discards",
+    "bool": "direct readonly discards auto_close",
     "int null": "pid server_pid",
     "str null": "failure device",
 }

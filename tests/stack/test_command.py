@@ -63,9 +63,9 @@ def test_wrong_usage(words, message):
 @pytest.mark.parametrize(
     ("words", "hint"),
     [
-        ("export a -v", "see: nbdcrypt export --help"),
-        ("-v key add a", "see: nbdcrypt key add --help"),
-        ("-v", "see: nbdcrypt --help"),
+        ("export a -x", "see: nbdcrypt export --help"),
+        ("-x key add a", "see: nbdcrypt key add --help"),
+        ("-x", "see: nbdcrypt --help"),
         ("serve a --sise 1M", "see: nbdcrypt serve --help"),
         ("format a --sise 1M", "did you mean --size?"),
         ("--form b import a", "did you mean --from?"),

@@ -1,0 +1,86 @@
+"""fstab lines of our type, with real systemd, udev and mount(8)."""
+
+import pytest
+from service.guests import INSTALL, clean_copy, stored
+from service.test_systemd import await_closing, power_off_under_load
+from support import PASSPHRASE
+
+pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.unsanitized]
+
+MOUNTED = "findmnt -t noautofs /mnt/usb"
+CLOSED = f"! {MOUNTED} && ! pgrep 'nbdcrypt|nbdkit|fuse2fs'"
+
+
+def is_hidden(machine):
+    machine.run("udevadm trigger --settle /dev/sda")
+    return "UDISKS_IGNORE=1" in machine.run("udevadm info /dev/sda").out
+
+
+def test_one_line_mounts_at_boot(computer, drive):
+    with computer.boot(usb=drive.path) as machine:
+        machine.run(INSTALL)
+        machine.wait_until("[ -b /dev/sda ]")
+        assert not is_hidden(machine)
+        machine.run("nbdcrypt enable /dev/sda usb --key-file /root/key; nbdcrypt close usb")
+        assert is_hidden(machine)
+        machine.wait_until("[ $(systemctl is-active nbdcrypt@usb) = inactive ]")
+        assert machine.run("nbdcrypt open usb").out == "/dev/nbdcrypt/usb\n"
+        machine.run("systemctl -q is-active nbdcrypt@usb; nbdcrypt disable usb")
+        assert not is_hidden(machine)
+
+        machine.run(f"""
+            uuid=$(blkid -o value -s UUID /dev/sda)
+            echo "UUID=$uuid /mnt/usb nbdcrypt key-file=/root/key,x-mine,nofail 0 0" >> /etc/fstab
+            systemctl daemon-reload
+            mount -a; mount -a; mount -o remount,nodev /mnt/usb
+            echo by hand > /mnt/usb/first; umount /mnt/usb
+            {CLOSED} && ! grep /mnt/usb /run/mount/utab || exit 1
+            systemctl start mnt-usb.mount
+            echo by systemd > /mnt/usb/second; systemctl stop mnt-usb.mount
+            {CLOSED} || exit 1
+        """)
+        assert is_hidden(machine)
+        plain = clean_copy(drive)
+        assert stored(plain, "first") + stored(plain, "second") == b"by hand\nby systemd\n"
+        machine.power_off()
+
+    with computer.boot(usb=drive.path) as machine:
+        machine.wait_until("systemctl -q is-active mnt-usb.mount")
+        assert "warning" not in machine.run("journalctl -qb -u mnt-usb.mount").out
+        power_off_under_load(machine, drive)
+
+    with computer.boot(usb=drive.path) as machine:
+        machine.wait_until("systemctl -q is-active mnt-usb.mount")
+        machine.unplug_usb()
+        machine.wait_until("! pgrep nbdkit")
+        machine.plug_usb(drive.path)
+        assert machine.run("mount /mnt/usb; cat /mnt/usb/hello; umount /mnt/usb").out == "hello\n"
+        await_closing(machine)
+
+
+def test_an_idle_volume_is_locked(computer, drive):
+    def automount(options):
+        machine.run(f"""
+            systemctl stop mnt-usb.automount || :
+            echo '/dev/sda /mnt/usb nbdcrypt noauto,x-systemd.automount,{options}' > /etc/fstab
+            systemctl daemon-reload; systemctl start mnt-usb.automount
+        """)
+
+    with computer.boot(usb=drive.path) as machine:
+        machine.run(INSTALL)
+        machine.wait_until("[ -b /dev/sda ]")
+        for route in ("kernel", "loop", "fuse"):
+            automount(f"x-systemd.idle-timeout=5,key-file=/root/key,route={route}")
+            for _ in range(2):
+                machine.run(f"echo {route} >> /mnt/usb/routes; nbdcrypt status mnt-usb")
+                machine.wait_until(f"{CLOSED} && ! systemctl -q is-active mnt-usb.mount")
+        assert stored(clean_copy(drive), "routes") == b"kernel\nkernel\nloop\nloop\nfuse\nfuse\n"
+        assert machine.run("systemctl --failed --no-legend").out == ""
+
+        automount("x-systemd.idle-timeout=5min")
+        machine.run("systemd-run sh -c 'cat /mnt/usb/hello > /run/read'")
+        machine.wait_until("grep -qs 'volume mnt-usb' /run/systemd/ask-password/ask.*")
+        socket = "$(sed -n s/^Socket=//p /run/systemd/ask-password/ask.*)"
+        machine.run(f"/lib/systemd/systemd-reply-password 1 {socket}", input=PASSPHRASE + b"\n")
+        machine.wait_until("grep -q hello /run/read")
+        power_off_under_load(machine, drive)
