@@ -12,8 +12,8 @@ mount.nbdcrypt, umount.nbdcrypt - mount and unmount an encrypted volume
 
 # DESCRIPTION
 
-*mount*(8) and *umount*(8) run these helpers. Mounting is as by *nbdcrypt mount
---auto-close*, and finds the filesystem's type. A volume that is mounted there
+*mount*(8) and *umount*(8) run these helpers. Mounting is as by
+*nbdcrypt mount --auto-close*, and finds the filesystem's type. A volume that is mounted there
 already is left so. In _/etc/fstab_:
 
 ```

@@ -23,12 +23,14 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mount(8) is root's")
 
 
 @pytest.fixture(autouse=True)
-def utab(place, monkeypatch):
+def helpers(place, monkeypatch):
     for name in ("mount", "umount"):
         (place / f"{name}.nbdcrypt").symlink_to(NBDCRYPT)
     monkeypatch.chdir(place)
-    monkeypatch.setenv("LIBMOUNT_UTAB", str(place / "utab"))
-    return place / "utab"
+
+
+def has_note():
+    return f"TARGET={Path.cwd()}/mnt " in Path("/run/mount/utab").read_text()
 
 
 def mount(image, options, *flags, **how):
@@ -43,7 +45,7 @@ def flags_of(directory):
     return set(run("findmnt", "--mtab", "-no", "OPTIONS", directory).out.strip().split(","))
 
 
-def test_umount_returns_once_the_volume_is_closed(place, disk, name, route, utab):
+def test_umount_returns_once_the_volume_is_closed(place, disk, name, route):
     options = f"rw,noatime,Key-File={disk.key_file.name},name={name},route={route},nofail,_netdev"
     done = mount(disk.path, options)
     assert done.out + done.err == ""
@@ -58,7 +60,7 @@ def test_umount_returns_once_the_volume_is_closed(place, disk, name, route, utab
         assert f"sleep ({user.pid})" in umount(status=32).err
     umount()
     assert has_ended(shown["server_pid"]) and volumes() == []
-    assert utab.read_text() == ""
+    assert not has_note()
     assert_nothing_left(place, disk)
     assert stored(disk, "file") == b"last words"
 
@@ -76,15 +78,16 @@ def test_the_last_mount_closes_it(place, disk):
     assert_nothing_left(place, disk)
 
 
-def test_a_remount_changes_only_what_it_is_told_to(disk, utab):
+def test_a_remount_changes_only_what_it_is_told_to(disk):
     options = f"key-file={disk.key_file},noatime"
     mount(disk.path, f"{options},nodev")
     mount(disk.path, f"ro,remount,{options}")
     assert {"ro", "nodev", "noatime", "helper=nbdcrypt"} <= flags_of("mnt")
     mount(disk.path, f"rw,remount,{options}")
     Path("mnt/file").touch()
+    assert has_note()
     nbdcrypt("close", "mnt")
-    assert utab.read_text() == ""
+    assert not has_note()
 
 
 @pytest.mark.full

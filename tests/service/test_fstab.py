@@ -2,7 +2,7 @@
 
 import pytest
 from service.guests import INSTALL, clean_copy, stored
-from service.test_systemd import await_closing, power_off_under_load
+from service.test_systemd import answer_prompt, await_closing, power_off_under_load
 from support import PASSPHRASE
 
 pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.unsanitized]
@@ -79,8 +79,6 @@ def test_an_idle_volume_is_locked(computer, drive):
 
         automount("x-systemd.idle-timeout=5min")
         machine.run("systemd-run sh -c 'cat /mnt/usb/hello > /run/read'")
-        machine.wait_until("grep -qs 'volume mnt-usb' /run/systemd/ask-password/ask.*")
-        socket = "$(sed -n s/^Socket=//p /run/systemd/ask-password/ask.*)"
-        machine.run(f"/lib/systemd/systemd-reply-password 1 {socket}", input=PASSPHRASE + b"\n")
+        answer_prompt(machine, PASSPHRASE, "mnt-usb")
         machine.wait_until("grep -q hello /run/read")
         power_off_under_load(machine, drive)

@@ -120,8 +120,8 @@ def test_an_fstab_line(computer, drive):
         await_mount(machine)
 
 
-def answer_prompt(machine, passphrase):
-    machine.wait_until("grep -qs 'volume typed' /run/systemd/ask-password/ask.*")
+def answer_prompt(machine, passphrase, name="typed"):
+    machine.wait_until(f"grep -qs 'volume {name}' /run/systemd/ask-password/ask.*")
     socket = "$(sed -n s/^Socket=//p /run/systemd/ask-password/ask.*)"
     machine.run(f"/lib/systemd/systemd-reply-password 1 {socket}", input=passphrase + b"\n")
 
