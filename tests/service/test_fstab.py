@@ -7,7 +7,7 @@ from support import PASSPHRASE
 
 pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.unsanitized]
 
-MOUNTED = "findmnt -t noautofs /mnt/usb"
+MOUNTED = "grep -v autofs /proc/mounts | grep -q /mnt/usb"  # a look at its path would be a use
 CLOSED = f"! {MOUNTED} && ! pgrep 'nbdcrypt|nbdkit|fuse2fs'"
 
 
@@ -40,6 +40,7 @@ def test_one_line_mounts_at_boot(computer, drive):
             {CLOSED} || exit 1
         """)
         assert is_hidden(machine)
+        machine.unplug_usb()
         plain = clean_copy(drive)
         assert stored(plain, "first") + stored(plain, "second") == b"by hand\nby systemd\n"
         machine.power_off()
@@ -74,7 +75,6 @@ def test_an_idle_volume_is_locked(computer, drive):
             for _ in range(2):
                 machine.run(f"echo {route} >> /mnt/usb/routes; nbdcrypt status mnt-usb")
                 machine.wait_until(f"{CLOSED} && ! systemctl -q is-active mnt-usb.mount")
-        assert stored(clean_copy(drive), "routes") == b"kernel\nkernel\nloop\nloop\nfuse\nfuse\n"
         assert machine.run("systemctl --failed --no-legend").out == ""
 
         automount("x-systemd.idle-timeout=5min")
@@ -82,3 +82,4 @@ def test_an_idle_volume_is_locked(computer, drive):
         answer_prompt(machine, PASSPHRASE, "mnt-usb")
         machine.wait_until("grep -q hello /run/read")
         power_off_under_load(machine, drive)
+    assert stored(clean_copy(drive), "routes") == b"kernel\nkernel\nloop\nloop\nfuse\nfuse\n"
