@@ -28,6 +28,7 @@ static const struct verb_row verbs[] = {
     { &verb_key_add, NULL },
     { &verb_key_change, NULL },
     { &verb_key_remove, NULL },
+    { &verb_key_erase, NULL },
     { &verb_key_list, NULL },
     { &verb_key_test, NULL },
     { &verb_header_backup, NULL },

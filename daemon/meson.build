@@ -5,7 +5,7 @@ daemon_sources = files(
     'attach/vacancy.c',
     'image/address.c', 'image/content.c', 'image/copy.c', 'image/image.c', 'image/place.c',
     'image/probe.c', 'image/remote_store.c', 'image/space.c',
-    'key/sources.c', 'key/unlock.c',
+    'key/program.c', 'key/recovery.c', 'key/sources.c', 'key/token.c', 'key/unlock.c',
     'mount/footprint.c', 'mount/fuse2fs.c', 'mount/mount.c', 'mount/unmount.c', 'mount/utab.c',
     'options/fstab.c', 'options/habits.c', 'options/options.c', 'options/settings.c',
     'route/device.c', 'route/disk.c', 'route/fuse.c', 'route/kernel.c', 'route/restart.c',

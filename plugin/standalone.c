@@ -35,10 +35,10 @@ static int read_passphrase(const char *value, struct error *error)
 static int read_key_file(const char *path, struct error *error)
 {
     if (strcmp(path, "-") != 0)
-        return key_file_read(path, &passphrase, NULL, error);
+        return key_file_read(path, KEY_WHOLE_FILE, &passphrase, NULL, error);
     if (!nbdkit_stdio_safe())
         return error_set(error, EINVAL, "key-file=- cannot be used with nbdkit -s");
-    return key_file_read_fd(STDIN_FILENO, "standard input", &passphrase, error);
+    return key_file_read_fd(STDIN_FILENO, "standard input", KEY_WHOLE_FILE, &passphrase, error);
 }
 
 int standalone_config(const char *key, const char *value)

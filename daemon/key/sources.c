@@ -1,26 +1,18 @@
 #include "daemon/key/sources.h"
 
-#include "base/clock.h"
 #include "base/fd.h"
-#include "base/key_file.h"
-#include "base/size.h"
 #include "base/text.h"
-#include "daemon/system/process.h"
+#include "daemon/key/program.h"
+#include "daemon/key/token.h"
 #include "daemon/system/report.h"
 #include "daemon/system/terminal.h"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
 #include <sodium.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 
 #define PERSON_TRIES 3
-#define COMMAND_DEFAULT_SECONDS 90
-#define LONGEST_PAUSE_SECONDS 16
-#define MAX_OUTPUT_BYTES 65536
 
 /* A terminal would echo a key that is read as a file, so it is asked in the usual way. */
 static const char *unless_terminal(const char *key_file)
@@ -28,12 +20,13 @@ static const char *unless_terminal(const char *key_file)
     return key_file && strcmp(key_file, "-") == 0 && isatty(STDIN_FILENO) ? NULL : key_file;
 }
 
-static int read_key_file(const char *path, struct secret **passphrase, struct error *error)
+static int read_key_file(const char *path, struct key_extent extent, struct secret **passphrase,
+                         struct error *error)
 {
     if (strcmp(path, "-") == 0)
-        return key_file_read_fd(STDIN_FILENO, "standard input", passphrase, error);
+        return key_file_read_fd(STDIN_FILENO, "standard input", extent, passphrase, error);
     bool exposed = false;
-    int result = key_file_read(path, passphrase, &exposed, error);
+    int result = key_file_read(path, extent, passphrase, &exposed, error);
     if (result == 0 && exposed)
         report_warning("every user can read the key file; run: chmod 600 %s",
                        shell_word(path).text);
@@ -48,83 +41,10 @@ static int ask(const char *question, const char *volume_name, struct secret **pa
     return terminal_read_line(prompt, false, passphrase, error);
 }
 
-static int refuse_empty(struct secret **passphrase, struct error *error)
+static int refuse_none(struct error *error)
 {
-    if ((*passphrase)->bytes > 0)
-        return 0;
-    secret_free(TAKE(*passphrase));
     return error_set(error, EINVAL,
                      "no passphrase was given" HINT "type one, pipe one in, or use --key-file");
-}
-
-/* Read to the end of the output, and shorten key to it. Filling key is -EFBIG. */
-static int read_output(int fd, const struct deadline *deadline, struct secret *key)
-{
-    for (size_t done = 0; done < key->bytes;) {
-        int ready =
-            poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, deadline_left_ms(deadline));
-        if (ready == 0)
-            return -ETIMEDOUT;
-        ssize_t count = ready < 0 ? -1 : read(fd, key->data + done, key->bytes - done);
-        if (count < 0 && errno != EINTR)
-            return -errno;
-        if (count == 0) {
-            key->bytes = done;
-            return 0;
-        }
-        done += (size_t)MAX(count, 0);
-    }
-    return -EFBIG;
-}
-
-/* Take a program's standard output byte for byte; what names it in messages. Returns -ENOKEY if it
- * fails or prints nothing, and -ETIMEDOUT at the deadline, when it is killed with its children. */
-static int run_program(const char *const *argv, const char *what, const struct deadline *deadline,
-                       struct secret **key, struct error *error)
-{
-    auto_release(secret_free) struct secret *output = secret_new(MAX_OUTPUT_BYTES + 1);
-    if (!output)
-        return error_no_memory(error);
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return error_system(error, errno, "cannot run %s", what);
-    auto_close int from_child = ends[0];
-
-    const int fds[] = { -1, ends[1], STDERR_FILENO };
-    const struct process_request request = {
-        .argv = argv,
-        .fds = fds,
-        .fd_count = COUNT_OF(fds),
-        .own_session = true,
-        .parent_death_signal = SIGTERM,
-    };
-    pid_t pid;
-    int status = process_start(&pid, &request, error);
-    close(ends[1]);
-    if (status < 0)
-        return status;
-
-    status = read_output(from_child, deadline, output);
-    if (status == 0)
-        status = process_wait(pid, deadline_left_ms(deadline));
-    if (status < 0) {
-        kill(-pid, SIGKILL);
-        process_wait(pid, -1);
-    }
-
-    if (status == -ETIMEDOUT)
-        return error_set(error, ETIMEDOUT, "%s gave no key in time", what);
-    if (status == -EFBIG)
-        return error_set(error, EFBIG, "%s printed over %s, too much for a key", what,
-                         size_text(MAX_OUTPUT_BYTES).text);
-    if (status < 0)
-        return error_system(error, status, "cannot read from %s", what);
-    if (status > 0)
-        return error_set(error, ENOKEY, "%s failed with status %d", what, status);
-    if (output->bytes == 0)
-        return error_set(error, ENOKEY, "%s gave an empty key", what);
-    *key = TAKE(output);
-    return 0;
 }
 
 static bool has_credential(const struct key_request *request)
@@ -138,7 +58,7 @@ static int from_credential(struct key_try *try, struct error *error)
                *name = try->request->credential;
     auto_free char *path = directory ? text_format("%s/%s", directory, name) : NULL;
     if (path && access(path, F_OK) == 0)
-        return read_key_file(path, &try->secret, error);
+        return read_key_file(path, try->request->extent, &try->secret, error);
     return error_set(
         error, ENOKEY,
         "systemd did not pass the credential \"%s\"" HINT
@@ -153,7 +73,7 @@ static bool has_file(const struct key_request *request)
 
 static int from_file(struct key_try *try, struct error *error)
 {
-    return read_key_file(try->request->file, &try->secret, error);
+    return read_key_file(try->request->file, try->request->extent, &try->secret, error);
 }
 
 static bool has_command(const struct key_request *request)
@@ -164,21 +84,22 @@ static bool has_command(const struct key_request *request)
 static int from_command(struct key_try *try, struct error *error)
 {
     const struct key_request *request = try->request;
-    unsigned seconds = request->timeout_seconds ?: COMMAND_DEFAULT_SECONDS;
+    unsigned seconds = request->timeout_seconds ?: KEY_PROGRAM_PATIENT_SECONDS;
     struct deadline deadline = deadline_in(seconds * 1e3);
     const char *argv[] = { "/bin/sh", "-c", request->command, NULL };
+    const struct key_program command = { .argv = argv, .what = "the key command" };
 
-    /* At boot the network or the TPM may not be there yet. */
-    for (int run = 1, pause = 1;; run++, pause = MIN(2 * pause, LONGEST_PAUSE_SECONDS)) {
-        report_note("running the key command, try %d", run);
-        sd_notifyf(0, "STATUS=Running the key command, try %d", run);
-        int result = run_program(argv, "the key command", &deadline, &try->secret, error);
+    for (unsigned run = 1;; run++) {
+        report_note("running the key command, try %u", run);
+        sd_notifyf(0, "STATUS=Running the key command, try %u", run);
+        int result = key_program_run(&command, &deadline, &try->secret, error);
         if (result != -ETIMEDOUT && (result != -ENOKEY || !request->patient))
             return result;
-        if (deadline_left_ms(&deadline) <= pause * 1000)
+        unsigned pause = key_program_pause(run, &deadline);
+        if (!pause)
             return error_hint(
                 error, "its limit is %u s; key-timeout in the configuration changes that", seconds);
-        report_warning("%s; trying again in %d s", error->message, pause);
+        report_warning("%s; trying again in %u s", error->message, pause);
         sleep(pause);
     }
 }
@@ -210,7 +131,8 @@ static int from_agent(struct key_try *try, struct error *error)
         deadline_in(request->timeout_seconds ? request->timeout_seconds * 1e3 : -1);
     report_note("waiting for the passphrase; to give it, run: systemd-tty-ask-password-agent");
     sd_notify(0, "STATUS=Waiting for the passphrase: run systemd-tty-ask-password-agent");
-    return run_program(argv, "the password agent", &deadline, &try->secret, error);
+    const struct key_program agent = { .argv = argv, .what = "the password agent" };
+    return key_program_run(&agent, &deadline, &try->secret, error);
 }
 
 static bool has_terminal(const struct key_request *request)
@@ -219,43 +141,83 @@ static bool has_terminal(const struct key_request *request)
     return isatty(STDIN_FILENO);
 }
 
-/* cryptsetup lets a terminal set an empty passphrase, so one may be typed. */
 static int from_terminal(struct key_try *try, struct error *error)
 {
-    return ask("Passphrase", try->volume_name, &try->secret, error);
+    return ask("Passphrase", try->image->data.name, &try->secret, error);
 }
 
+static bool may_be_piped(const struct key_request *request)
+{
+    return !is_unattended(request) && !has_terminal(request);
+}
+
+/* An empty line is a passphrase, but input without even that is none. */
 static int from_pipe(struct key_try *try, struct error *error)
 {
-    return from_terminal(try, error) ?: refuse_empty(&try->secret, error);
+    int result = terminal_read_piped_line(&try->secret, error);
+    return result == 0 && !try->secret ? KEY_NOT_HERE : result;
+}
+
+static int from_nowhere(struct key_try *try, struct error *error)
+{
+    (void)try;
+    return refuse_none(error);
 }
 
 static const struct key_source sources[] = {
     { has_credential, from_credential, 1, key_file_hint },
     { has_file, from_file, 1, key_file_hint },
     { has_command, from_command, 1, explain_command },
+    { may_be_piped, from_pipe, 1, NULL },
+    { token_is_wanted, token_get, KEY_UNTIL_EXHAUSTED, NULL },
     { is_unattended, from_agent, PERSON_TRIES, NULL },
     { has_terminal, from_terminal, PERSON_TRIES, NULL },
-    { NULL, from_pipe, 1, NULL },
+    { NULL, from_nowhere, 1, NULL },
 };
 
-const struct key_source *key_source_for(const struct key_request *request)
+const struct key_source *key_source_after(const struct key_source *source,
+                                          const struct key_request *request)
 {
-    const struct key_source *source = sources;
+    source = source ? source + 1 : sources;
     while (source->applies && !source->applies(request))
         source++;
     return source;
 }
 
-int key_read_new(const char *key_file, const char *volume_name, struct secret **passphrase,
-                 struct error *error)
+int key_request_check(const struct key_request *request, struct error *error)
 {
-    if (unless_terminal(key_file))
-        return read_key_file(key_file, passphrase, error);
-    auto_release(secret_free) struct secret *first = NULL, *second = NULL;
-    int result = ask("New passphrase", volume_name, &first, error);
-    if (result < 0 || (result = refuse_empty(&first, error)) < 0)
+    if ((!request->extent.offset_bytes && !request->extent.bytes) || has_file(request) ||
+        has_credential(request))
+        return 0;
+    return error_set(error, EINVAL,
+                     "a key's offset and size need a key file" HINT
+                     "name the file, or - for a pipe; or leave them out");
+}
+
+static int read_new_file(const struct key_request *request, struct secret **passphrase,
+                         struct error *error)
+{
+    int result = read_key_file(request->file, request->extent, passphrase, error);
+    if (result < 0 || (*passphrase)->bytes > 0)
         return result;
+    secret_free(TAKE(*passphrase));
+    return error_set(error, EINVAL,
+                     "%s is empty, so there is no key" HINT
+                     "put the passphrase in it, without a final newline",
+                     strcmp(request->file, "-") == 0 ? "standard input" : request->file);
+}
+
+int key_read_new(const struct key_request *request, const char *volume_name,
+                 struct secret **passphrase, struct error *error)
+{
+    int result = key_request_check(request, error);
+    if (result < 0 || has_file(request))
+        return result ?: read_new_file(request, passphrase, error);
+    auto_release(secret_free) struct secret *first = NULL, *second = NULL;
+    if ((result = ask("New passphrase", volume_name, &first, error)) < 0)
+        return result;
+    if (first->bytes == 0)
+        return refuse_none(error);
     if (isatty(STDIN_FILENO)) {
         result = terminal_read_line("Type the passphrase again: ", false, &second, error);
         if (result < 0)

@@ -1,5 +1,6 @@
 #include "daemon/key/unlock.h"
 
+#include "daemon/key/recovery.h"
 #include "daemon/system/report.h"
 #include "volume/cipher_spec.h"
 
@@ -39,7 +40,7 @@ static int unlock_plain(struct image *image, const struct secret *file, struct e
     size_t key_bytes = key_bits                     ? key_bits / 8
                        : cipher.kind == CIPHER_WIDE ? cipher.key_bytes
                                                     : file->bytes;
-    if (file->bytes < key_bytes || key_bytes > VOLUME_MAX_KEY_BYTES)
+    if (file->bytes == 0 || file->bytes < key_bytes || key_bytes > VOLUME_MAX_KEY_BYTES)
         return error_set(error, EINVAL,
                          "the key file has %zu bytes, and %s needs %zu" HINT
                          "in plain mode it is the raw key; see --key-size",
@@ -61,40 +62,77 @@ static int unlock_image(void *context, const struct key_try *try, struct error *
     return 0;
 }
 
-int key_ask(const struct key_request *request, const char *volume_name, key_user *use,
+struct key_use {
+    key_user *user;
+    void *context;
+    struct secret **passphrase;
+};
+
+/* A recovery key that was copied by hand gives way to its proper spelling, unless it opens as it
+ * is. */
+static int use_secret(const struct key_use *use, struct key_try *try, struct error *error)
+{
+    /* Only now: waiting for a person must not hold up other volumes. */
+    auto_close int turn_fd = try->request->service ? take_turn() : -1;
+    int result = use->user(use->context, try, error);
+    struct secret *proper = result < 0 && try->image->luks ? recovery_respell(try->secret) : NULL;
+    if (proper) {
+        secret_free(try->secret);
+        try->secret = proper;
+        result = use->user(use->context, try, error);
+    }
+    secret_wipe_stack();
+    if (result == 0 && secret_lock_failed())
+        report_warning("keys could not be locked in memory, and may reach swap; raise ulimit -l");
+    if (result == 0 && use->passphrase)
+        *use->passphrase = TAKE(try->secret);
+    return result;
+}
+
+static int ask_source(const struct key_source *source, const struct key_use *use,
+                      struct key_try try, struct error *error)
+{
+    for (try.number = 1;; try.number++) {
+        try.keyslots = luks_keyslot_set(try.request->keyslot) & ~try.request->passed_over;
+        int result = source->get(&try, error);
+        if (result != 0)
+            return result;
+        result = use_secret(use, &try, error);
+        if (result == -EKEYREJECTED && source->explain)
+            source->explain(try.secret, error);
+        secret_free(TAKE(try.secret));
+        if (result < 0 && source->tries == KEY_UNTIL_EXHAUSTED)
+            report_warning("its key does not open %s", error->message);
+        else if (result == -EKEYREJECTED && try.number < source->tries)
+            report_prompt("%s; try again", error->message);
+        else
+            return result;
+    }
+}
+
+int key_ask(const struct key_request *request, const struct image *image, key_user *user,
             void *context, struct secret **passphrase, struct error *error)
 {
-    const struct key_source *source = key_source_for(request);
-    for (unsigned number = 1;; number++) {
-        uint32_t keyslots = luks_keyslot_set(request->keyslot) & ~request->passed_over;
-        struct key_try try = { request, volume_name, number, NULL, keyslots };
-        int result = source->get(&try, error);
-        auto_release(secret_free) struct secret *secret = try.secret;
-        if (result < 0)
-            return result;
-        /* Only now: waiting for a person must not hold up other volumes. */
-        auto_close int turn_fd = request->service ? take_turn() : -1;
-        result = use(context, &try, error);
-        secret_wipe_stack();
-        if (result == -EKEYREJECTED && source->explain)
-            source->explain(secret, error);
-        if (result == 0 && secret_lock_failed())
-            report_warning(
-                "keys could not be locked in memory, and may reach swap; raise ulimit -l");
-        if (result == 0 && passphrase)
-            *passphrase = TAKE(secret);
-        if (result != -EKEYREJECTED || number >= source->tries)
-            return result;
-        report_note("%s; try again", error->message);
+    const struct key_use use = { user, context, passphrase };
+    int result = key_request_check(request, error) ?: KEY_NOT_HERE;
+    for (const struct key_source *source = NULL; result == KEY_NOT_HERE;) {
+        source = key_source_after(source, request);
+        result =
+            ask_source(source, &use, (struct key_try){ .request = request, .image = image }, error);
     }
+    return result;
 }
 
 int key_unlock(struct image *image, const struct key_request *request, struct secret **passphrase,
                struct error *error)
 {
+    struct key_request wanted = *request;
     if (!image->luks && !request->file && !request->service)
         return error_set(error, EINVAL,
                          "plain mode needs --key-file" HINT
                          "that file is the raw key, and not a passphrase");
-    return key_ask(request, image->data.name, unlock_image, image, passphrase, error);
+    /* The rest of a whole disk would be too much to read. */
+    if (!image->luks && request->extent.offset_bytes && !request->extent.bytes)
+        wanted.extent.bytes = image->request.encryption.key_bits / 8;
+    return key_ask(&wanted, image, unlock_image, image, passphrase, error);
 }

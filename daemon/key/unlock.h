@@ -12,6 +12,6 @@ int key_unlock(struct image *image, const struct key_request *request, struct se
 /* Returns 0 if the secret did its job, and -EKEYREJECTED if another may. */
 typedef int key_user(void *context, const struct key_try *try, struct error *error);
 
-/* The same for any use of a passphrase: get one from its source, as often as that allows. */
-int key_ask(const struct key_request *request, const char *volume_name, key_user *use,
+/* The same for any use of a passphrase: get one from each source in turn, as often as it allows. */
+int key_ask(const struct key_request *request, const struct image *image, key_user *user,
             void *context, struct secret **passphrase, struct error *error);

@@ -39,7 +39,7 @@ static int check_sector_size(const char *value, struct error *error)
 #define WITH_DATA SERVING "import,export,check,verify,"
 #define CONVERTING "encrypt,reencrypt,decrypt,"
 #define WITH_KEY WITH_DATA CONVERTING "format,grow,key add,key change,key remove,key test,"
-#define WITH_IMAGE WITH_KEY "info,key list,header backup,header restore,"
+#define WITH_IMAGE WITH_KEY "info,key list,key erase,header backup,header restore,"
 #define NEW_CIPHER "format,encrypt,reencrypt,"
 #define NEW_KEY NEW_CIPHER "key add,key change,"
 
@@ -52,7 +52,7 @@ static int check_sector_size(const char *value, struct error *error)
 const struct option_row option_rows[] = {
     { "image", NULL, VALUE_IMAGE, AT(image.name), .verbs = "" },
     { "size", "SIZE", VALUE_SIZE, AT(size_bytes), "format,grow,",
-      .help = "the usable size, such as 2G; for grow also +500M" },
+      .help = "the usable size, such as 2G; for grow also +500M", .min = 1 },
     { "allocate", NULL, VALUE_SWITCH, AT(allocate), "format,grow,",
       .help = "reserve all of an image's space now" },
     { "resize-filesystem", NULL, VALUE_SWITCH, AT(resize_filesystem), "grow,",
@@ -88,13 +88,26 @@ const struct option_row option_rows[] = {
     { "owner", NULL, VALUE_OWNER, AT(attach.mounting.owner), .verbs = "" },
     { "key-file", "FILE", VALUE_PATH, AT(key.file), WITH_KEY,
       .help = "the key, byte for byte; - is standard input", .letter = 'd' },
-    { "new-key-file", "FILE", VALUE_PATH, AT(new_key_file), "key add,key change,",
+    { "keyfile-offset", "BYTES", VALUE_SIZE, AT(key.extent.offset_bytes), WITH_KEY,
+      .help = "where in the key file the key starts" },
+    { "keyfile-size", "BYTES", VALUE_SIZE, AT(key.extent.bytes), WITH_KEY,
+      .help = "how long it is; all the rest by default", .letter = 'l' },
+    { "new-key-file", "FILE", VALUE_PATH, AT(new_key.file), "key add,key change,",
       .help = "the new key, byte for byte" },
+    { "new-keyfile-offset", "BYTES", VALUE_SIZE, AT(new_key.extent.offset_bytes),
+      "key add,key change,", .help = "where in its file the new key starts" },
+    { "new-keyfile-size", "BYTES", VALUE_SIZE, AT(new_key.extent.bytes), "key add,key change,",
+      .help = "how long it is; all the rest by default" },
+    { "recovery", NULL, VALUE_SWITCH, AT(recovery), "key add,",
+      .help = "make a key to keep on paper, and print it" },
     { "key-credential", "NAME", VALUE_CREDENTIAL, AT(key.credential), "enable,",
       .help = "take the key from this systemd credential" },
     { "key-command", "COMMAND", VALUE_COMMAND, AT(key.command), "enable,",
       .help = "a command that prints the key" },
-    { "key-timeout", NULL, VALUE_SECONDS, AT(key.timeout_seconds), .verbs = "" },
+    { "clevis", NULL, VALUE_SWITCH, AT(key.clevis), .verbs = "", .is_kept_as_text = true },
+    { "key-timeout", "SECONDS", VALUE_SECONDS, AT(key.timeout_seconds),
+      WITH_DATA "reencrypt,decrypt,grow,key add,key test,",
+      .help = "how long to wait for a clevis token" },
     { "key-slot", "NUMBER", VALUE_NUMBER, AT(key.keyslot), WITH_KEY,
       .help = "use only this keyslot", .letter = 'S', .max = LUKS_MAX_KEYSLOTS - 1 },
     { "auto", NULL, VALUE_SWITCH, AT(automatic), .verbs = "" },
@@ -156,7 +169,7 @@ const struct option_row option_rows[] = {
     { "udev", NULL, VALUE_SWITCH, AT(udev), "service,",
       .help = "for udev: succeed if the drive at hand is enabled" },
     { "force", NULL, VALUE_SWITCH, AT(force),
-      CONVERTING "format,close,import,export,check,key remove,header restore,",
+      CONVERTING "format,close,import,export,check,key remove,key erase,header restore,",
       .help = "go ahead without asking", .letter = 'q' },
     { "json", NULL, VALUE_SWITCH, AT(json), "status,info,key list,check,verify,benchmark,",
       .help = "print JSON" },
@@ -195,7 +208,7 @@ static int parse_size(const struct option_row *row, const char *value, uint64_t 
                       struct error *error)
 {
     int result = size_parse(value + (value[0] == '+'), bytes);
-    if (result == 0 && *bytes > 0)
+    if (result == 0 && *bytes >= row->min)
         return 0;
     return error_set(error, EINVAL,
                      "--%s \"%s\" is %s" HINT "give bytes, or a number with a unit: 64M, 1.5G, 2T",

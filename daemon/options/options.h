@@ -14,14 +14,14 @@ struct options {
     const char *given[CONFIG_MAX_KEYS]; /* each row's value as it was written */
 
     struct image_request image;
-    struct key_request key;
+    struct key_request key, new_key;
     struct attach_request attach;
     struct kdf_request kdf;
 
     /* What only the verbs themselves need. */
     uint64_t size_bytes;
-    const char *filesystem, *label, *new_key_file, *socket, *run, *from, *to, *generate;
-    bool authenticated, allocate, resize_filesystem, salvage, repair, abandon;
+    const char *filesystem, *label, *socket, *run, *from, *to, *generate;
+    bool authenticated, allocate, resize_filesystem, salvage, repair, abandon, recovery;
     bool automatic, network, check, sleep, clear, udev, all, force, json, quiet;
 };
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "daemon/image/address.h"
 #include "daemon/image/probe.h"
+#include "daemon/key/token.h"
 #include "daemon/mount/mount.h"
 #include "daemon/system/mounts.h"
 #include "daemon/system/report.h"
@@ -89,6 +90,8 @@ const char *settings_check_whole(const struct options *options, struct error *er
                   key->file ? "key-file" : "key-credential", second);
         return second;
     }
+    if (key_request_check(key, error) < 0)
+        return key->extent.offset_bytes ? "keyfile-offset" : "keyfile-size";
     if (mounting->options && !mounting->point) {
         error_set(error, EINVAL,
                   "options are for mounting, and no mount point is given" HINT
@@ -207,6 +210,9 @@ int settings_compose(const struct image *image, const struct options *options, c
         name ? option_set(&wanted, option_named("image"), name, error) : error_no_memory(error);
     if (result == 0 && options->attach.mounting.point && owner.uid != geteuid())
         result = option_set(&wanted, option_named("owner"), owner_text, error);
+    /* The generator cannot look into the header of a drive that is absent. */
+    if (result == 0 && token_is_at_hand(image, &options->key))
+        result = option_set(&wanted, option_named("clevis"), "yes", error);
     /* 9p is mostly a virtual machine's way to its host, which needs no network. */
     if (result == 0 && (mounts_is_networked(image->data.path, "9p") ||
                         mounts_is_networked(options->key.file, "9p") ||

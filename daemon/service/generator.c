@@ -119,9 +119,10 @@ static void write_service(struct unit_directory *units, const struct settings *s
     }
     if (options->key.credential)
         write_credential(file, options->key.credential);
-    if (options->key.command || address_is(settings->options.image.name))
+    bool runs_program = options->key.command || option_given(options, option_named("clevis"));
+    if (runs_program || address_is(settings->options.image.name))
         fputs("[Service]\nRestrictAddressFamilies=AF_INET AF_INET6\nIPAddressAllow=any\n", file);
-    if (options->key.command) /* It may talk to a TPM or a security key. */
+    if (runs_program) /* It may talk to a TPM or a security key. */
         fputs("DeviceAllow=char-* rw\n", file);
     end_drop_in(units, file);
 }

@@ -20,6 +20,7 @@ bool report_is_quiet(void);
 /* Messages go to standard error. */
 #define REPORT_PREFIX "nbdcrypt: "
 #define report_note(...) report_unless_quiet(stderr, REPORT_PREFIX, __VA_ARGS__)
+#define report_prompt(...) report_to(stderr, REPORT_PREFIX, __VA_ARGS__) /* part of a question */
 #define report_warning(...) report_to(stderr, REPORT_PREFIX "warning: ", __VA_ARGS__)
 #define report_hint(...) report_to(stderr, REPORT_PREFIX "hint: ", __VA_ARGS__)
 void report_error(const struct error *error);

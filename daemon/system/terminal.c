@@ -15,7 +15,7 @@ static void restore(void *saved)
     tcsetattr(STDIN_FILENO, TCSAFLUSH, saved);
 }
 
-static int read_line(struct secret **line, struct error *error)
+int terminal_read_piped_line(struct secret **line, struct error *error)
 {
     auto_release(secret_free) struct secret *buffer = secret_new(TERMINAL_MAX_LINE_BYTES + 1);
     if (!buffer)
@@ -24,6 +24,8 @@ static int read_line(struct secret **line, struct error *error)
         ssize_t count = fd_read_all(STDIN_FILENO, buffer->data + used, 1);
         if (count < 0)
             return error_system(error, (int)count, "cannot read standard input");
+        if (count == 0 && used == 0)
+            return 0;
         if (count == 0 || buffer->data[used] == '\n') {
             buffer->bytes = used;
             *line = TAKE(buffer);
@@ -33,6 +35,16 @@ static int read_line(struct secret **line, struct error *error)
     return error_set(error, EINVAL,
                      "the line is longer than %d bytes" HINT "give a long key with --key-file",
                      TERMINAL_MAX_LINE_BYTES);
+}
+
+static int read_line(struct secret **line, struct error *error)
+{
+    struct secret *found = NULL;
+    int result = terminal_read_piped_line(&found, error);
+    if (result < 0)
+        return result;
+    *line = found ?: secret_new(0);
+    return *line ? 0 : error_no_memory(error);
 }
 
 int terminal_read_line(const char *prompt, bool echo, struct secret **line, struct error *error)

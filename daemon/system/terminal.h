@@ -11,6 +11,9 @@
  * prompt; its echo is restored even if a signal ends the process. */
 int terminal_read_line(const char *prompt, bool echo, struct secret **line, struct error *error);
 
+/* The same where standard input is no terminal; but if it has ended, *line stays null. */
+int terminal_read_piped_line(struct secret **line, struct error *error);
+
 /* Ask before something is lost; the arguments say what. Returns 0 at once with force, or when the
  * user types "yes" on a terminal; otherwise -EINVAL, with a hint about --force. */
 int terminal_confirm(bool force, struct error *error, const char *format, ...)

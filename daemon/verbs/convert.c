@@ -317,7 +317,7 @@ static int try_key(void *context, const struct key_try *try, struct error *error
 int convert_ask(struct convert_task *task, convert_opener *opener, struct error *error)
 {
     return lock_conversion(task, error)
-               ?: key_ask(&task->options->key, task->image->data.name, try_key,
+               ?: key_ask(&task->options->key, task->image, try_key,
                           &(struct asking){ task, opener }, NULL, error);
 }
 

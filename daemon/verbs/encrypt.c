@@ -261,7 +261,7 @@ static int begin(struct encrypt_plan *plan, struct convert_task *task, struct er
     int result = convert_blame(task, survey(plan, task, error), error)
                      ?: convert_check_space(task, plan->plain_bytes + room_bytes, error)
                      ?: confirm(plan, task, error)
-                     ?: key_read_new(options->key.file, task->image->data.name, &plan->passphrase, error);
+                     ?: key_read_new(&options->key, task->image->data.name, &plan->passphrase, error);
     if (result < 0 || (plan->needs_tools && (result = shrink(plan, task, error)) < 0))
         return result;
     if (!(task->job.new_key = secret_random(plan->key_bytes)))

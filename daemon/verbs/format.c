@@ -67,7 +67,7 @@ static int plan_start(struct format_plan *plan, const struct options *options, s
                          "plain mode has no header, so there is nothing to format" HINT
                          "make a file with truncate, and use it with --type plain");
     if (options->image.type && strcmp(options->image.type, "luks1") == 0)
-        return error_set(error, EINVAL, "LUKS1 is only read; new volumes are LUKS2");
+        return error_set(error, EINVAL, "new volumes are LUKS2, never LUKS1");
     if (options_size_is_relative(options))
         return error_set(error, EINVAL,
                          "a new volume has no size to add to" HINT
@@ -194,7 +194,7 @@ static int create_image(struct format_task *task, struct secret **passphrase, st
     }
     if (options->image.header && is_same_place(options->image.header, image))
         return error_set(error, EINVAL, "the image and --header must be different files");
-    return key_read_new(options->key.file, image, passphrase, error)
+    return key_read_new(&options->key, image, passphrase, error)
                ?: create(&task->new_image, image, error);
 }
 
@@ -416,8 +416,8 @@ static int make(const struct options *options, struct error *error)
     if ((is_missing(image) && !probe_is_tag(image) &&
          (result = create_image(&task, &passphrase, error)) < 0) ||
         (result = open_image(&task, error)) < 0 || (result = survey(&task, error)) < 0 ||
-        (!passphrase && (result = key_read_new(options->key.file, task.image->data.name,
-                                               &passphrase, error)) < 0) ||
+        (!passphrase &&
+         (result = key_read_new(&options->key, task.image->data.name, &passphrase, error)) < 0) ||
         (result = make_volume(&task, passphrase, error)) < 0)
         return result;
     secret_free(TAKE(passphrase));

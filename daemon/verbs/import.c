@@ -1,6 +1,7 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "daemon/image/copy.h"
+#include "daemon/key/token.h"
 #include "daemon/key/unlock.h"
 #include "daemon/system/terminal.h"
 #include "daemon/verbs/import_check.h"
@@ -11,19 +12,26 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* The data gets a descriptor of its own, and the terminal, if there is one, takes the place of
- * standard input: it answers the questions. */
+static int refuse_both(struct error *error)
+{
+    return error_set(error, EINVAL,
+                     "standard input cannot carry both the data and the key" HINT
+                     "give the key with --key-file FILE");
+}
+
+/* The data gets a descriptor of its own. The terminal, which answers the questions, takes the place
+ * of standard input; or else nothing does. */
 static int take_standard_input(const struct options *options, struct error *error)
 {
     if (isatty(STDIN_FILENO))
         return error_set(error, EINVAL, "standard input is a terminal; pipe the image into it");
     auto_close int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
-    if (options->key.file ? strcmp(options->key.file, "-") == 0 : terminal < 0)
-        return error_set(error, EINVAL,
-                         "standard input cannot carry both the data and the key" HINT
-                         "give the key with --key-file FILE");
+    if (terminal < 0)
+        terminal = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (options->key.file && strcmp(options->key.file, "-") == 0)
+        return refuse_both(error);
     auto_close int fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
-    if (fd < 0 || (terminal >= 0 && dup2(terminal, STDIN_FILENO) < 0))
+    if (fd < 0 || dup2(terminal, STDIN_FILENO) < 0)
         return error_system(error, errno, "cannot read standard input");
     return take_fd(&fd);
 }
@@ -66,6 +74,9 @@ static int import(const struct options *options, struct error *error)
     int result = verb_open_image(&image, options, IMAGE_WRITE, error);
     if (result < 0)
         return result;
+    if (strcmp(options->from, "-") == 0 && !options->key.file && !isatty(STDIN_FILENO) &&
+        !token_is_at_hand(image, &options->key))
+        return refuse_both(error);
     if (image->spec.readonly)
         return error_set(error, EROFS, "%s can only be read", image->data.name);
     if (file_is_same(fd, image->data.path))

@@ -1,7 +1,10 @@
-/* The verbs that take a key: add, change, remove and test. Whatever can be refused is refused
+/* The verbs that add, change, remove, erase and test keys. Whatever can be refused is refused
  * before anyone types a passphrase, and the header is not locked while they do. */
 #include "base/fd.h"
+#include "base/size.h"
+#include "daemon/key/recovery.h"
 #include "daemon/key/unlock.h"
+#include "daemon/system/interrupt.h"
 #include "daemon/system/report.h"
 #include "daemon/system/terminal.h"
 #include "daemon/verbs/verb.h"
@@ -46,14 +49,33 @@ static int lock_header(struct image *image, uint32_t relied_on, struct error *er
                      image->header->name);
 }
 
+/* Changing or removing "the key that you give" must never hit a token's keyslot instead. */
+static struct key_request own_key(const struct options *options)
+{
+    struct key_request request = options->key;
+    request.wants_own_key = true;
+    return request;
+}
+
+/* Whoever sits at a terminal is asked, or no passphrase could be tested beside a token. */
+static struct key_request own_key_or_token(const struct options *options)
+{
+    return isatty(STDIN_FILENO) ? own_key(options) : options->key;
+}
+
+static int unlock(struct image *image, struct key_request request, struct secret **passphrase,
+                  struct error *error)
+{
+    return key_unlock(image, &request, passphrase, error);
+}
+
 /* For the verbs where --key-slot names another keyslot than the one to open. */
-static int unlock_any(struct image *image, const struct options *options, uint32_t passed_over,
+static int unlock_any(struct image *image, struct key_request request, uint32_t passed_over,
                       struct error *error)
 {
-    struct key_request any = options->key;
-    any.keyslot = LUKS_ANY_KEYSLOT;
-    any.passed_over = passed_over;
-    return key_unlock(image, &any, NULL, error);
+    request.keyslot = LUKS_ANY_KEYSLOT;
+    request.passed_over = passed_over;
+    return unlock(image, request, NULL, error);
 }
 
 /* Whoever retires a key believes that it opens nothing afterwards. Each try takes seconds, so the
@@ -89,22 +111,31 @@ static bool is_standard_input(const char *path)
 
 static int check_new_key_options(const struct options *options, struct error *error)
 {
-    const char *new_file = options->new_key_file;
-    if (is_standard_input(options->key.file) &&
+    const char *new_file = options->new_key.file;
+    if (options->recovery && new_file)
+        return error_set(error, EINVAL,
+                         "--recovery makes the new key itself" HINT "leave out --new-key-file");
+    if (options->recovery && file_is_same(STDOUT_FILENO, "/dev/null"))
+        return error_set(error, EINVAL,
+                         "the recovery key would be printed to nowhere" HINT
+                         "send standard output to a terminal, a file or a printer");
+    if (!options->recovery && is_standard_input(options->key.file) &&
         (new_file ? is_standard_input(new_file) : !isatty(STDIN_FILENO)))
         return error_set(error, EINVAL,
                          "--key-file - takes all of standard input, and leaves no new key" HINT
                          "give --new-key-file FILE, or pipe in two lines alone");
-    return kdf_request_check(&options->kdf, error);
+    return key_request_check(&options->new_key, error);
 }
 
 static int open_for_new_key(struct image **image, const struct options *options,
                             struct error *error)
 {
-    const char *new_file = options->new_key_file;
+    const char *new_file = options->new_key.file;
+    struct kdf_request kdf = options->kdf;
     int result;
     if ((result = check_new_key_options(options, error)) < 0 ||
-        (result = open_header(image, options, IMAGE_HEADER, error)) < 0)
+        (result = open_header(image, options, IMAGE_HEADER, error)) < 0 ||
+        (result = luks_fit_kdf((*image)->luks, &kdf, error)) < 0)
         return result;
     if (file_is_same((*image)->data.fd, new_file) || file_is_same((*image)->header->fd, new_file))
         return error_set(error, EINVAL, "a volume cannot be its own key file");
@@ -119,12 +150,62 @@ static int write_new_key(struct image *image, const struct options *options, key
                          int number, struct error *error)
 {
     auto_release(secret_free) struct secret *passphrase = NULL;
-    int result = key_read_new(options->new_key_file, image->data.name, &passphrase, error);
+    int result = key_read_new(&options->new_key, image->data.name, &passphrase, error);
     if (result < 0 || (result = lock_header(image, UINT32_C(1) << image->keyslot, error)) < 0)
         return result;
-    const struct luks_new_key key = { image->key, passphrase, options->kdf };
+    const struct luks_new_key key = { image->key, passphrase, options->kdf, false };
     return blame_header(image, writer(image->luks, image->header->store, number, &key, error),
                         error);
+}
+
+/* Nobody guesses 256 bits, so by default they get the derivation that any machine can afford. */
+static struct kdf_request recovery_kdf(struct kdf_request kdf)
+{
+    if (!kdf.type && !kdf.time_ms && !kdf.iterations && !kdf.memory_kib && !kdf.lanes) {
+        kdf.type = "pbkdf2";
+        kdf.iterations = KDF_MIN_PBKDF2_ITERATIONS;
+    }
+    return kdf;
+}
+
+/* The key is shown only once it works, and stays only if it was shown. */
+static int write_recovery_key(struct image *image, const struct options *options,
+                              struct error *error)
+{
+    auto_release(secret_free) struct secret *passphrase = recovery_new();
+    if (!passphrase)
+        return error_no_memory(error);
+    struct store *store = image->header->store;
+    const struct luks_new_key key = { image->key, passphrase, recovery_kdf(options->kdf), true };
+    int number = luks_key_add(image->luks, store, options->key.keyslot, &key, error);
+    if (number < 0)
+        return blame_header(image, number, error);
+
+    auto_release(secret_free) struct secret *found = NULL;
+    struct error undoing;
+    int result =
+        luks_unlock(image->luks, store, passphrase, luks_keyslot_set(number), &found, error);
+    if (result < 0)
+        error_set(error, EIO, "the new keyslot does not open when read back: %s", error->message);
+    else if (recovery_print(passphrase, error) == 0)
+        return number;
+    if (luks_key_remove(image->luks, store, number, &undoing) == 0)
+        return error_hint(error, "no key was added; try again");
+    return error_hint(error, "remove its keyslot with: nbdcrypt key remove %s --key-slot %d",
+                      image->words, number);
+}
+
+static int add_recovery_key(struct image *image, const struct options *options, struct error *error)
+{
+    int result = lock_header(image, UINT32_C(1) << image->keyslot, error);
+    if (result < 0)
+        return result;
+    interrupt_hold();
+    if ((result = write_recovery_key(image, options, error)) >= 0)
+        report_note("added this recovery key to keyslot %d of %s; keep it on paper, as it cannot "
+                    "be shown again",
+                    result, image->header->name);
+    return interrupt_resume(MIN(result, 0), error);
 }
 
 static int add(const struct options *options, struct error *error)
@@ -135,10 +216,13 @@ static int add(const struct options *options, struct error *error)
         return result;
     if ((result = luks_pick_keyslot(image->luks, options->key.keyslot, error)) < 0)
         return blame_header(image, result, error);
-    if ((result = unlock_any(image, options, 0, error)) < 0 ||
-        (result = write_new_key(image, options, luks_key_add, options->key.keyslot, error)) < 0)
+    if ((result = unlock_any(image, own_key_or_token(options), 0, error)) < 0)
         return result;
-    report_line("Added the key to keyslot %d of %s", result, image->header->name);
+    if (options->recovery)
+        return add_recovery_key(image, options, error);
+    if ((result = write_new_key(image, options, luks_key_add, options->key.keyslot, error)) < 0)
+        return result;
+    report_done("Added the key to keyslot %d of %s", result, image->header->name);
     return 0;
 }
 
@@ -148,10 +232,10 @@ static int change(const struct options *options, struct error *error)
     auto_release(secret_free) struct secret *old = NULL;
     int result;
     if ((result = open_for_new_key(&image, options, error)) < 0 ||
-        (result = key_unlock(image, &options->key, &old, error)) < 0 ||
+        (result = unlock(image, own_key(options), &old, error)) < 0 ||
         (result = write_new_key(image, options, luks_key_change, image->keyslot, error)) < 0)
         return result;
-    report_line("Changed the key in keyslot %d of %s", image->keyslot, image->header->name);
+    report_done("Changed the key in keyslot %d of %s", image->keyslot, image->header->name);
     warn_of_twins(image, old);
     return 0;
 }
@@ -173,8 +257,8 @@ static int choose_victim(struct image *image, const struct options *options, str
         luks_survey_keys((struct luks_image){ image->luks, image->header->store }).whole;
     bool is_last = keyslot ? whole == UINT32_C(1) << number : __builtin_popcount(whole) == 1;
     bool wants_other = keyslot && !is_last;
-    int result = wants_other ? unlock_any(image, options, luks_keyslot_set(number), error)
-                             : key_unlock(image, &options->key, old, error);
+    int result = wants_other ? unlock_any(image, own_key(options), luks_keyslot_set(number), error)
+                             : unlock(image, own_key(options), old, error);
     if (result == -EKEYREJECTED && wants_other && !error->hint[0])
         return error_hint(error, "with --key-slot, give the key of a keyslot that stays");
     if (result == 0 && is_last)
@@ -197,9 +281,28 @@ static int remove_key(const struct options *options, struct error *error)
         return result;
     if ((result = luks_key_remove(image->luks, image->header->store, number, error)) < 0)
         return blame_header(image, result, error);
-    report_line("Removed keyslot %d of %s", number, image->header->name);
+    report_done("Removed keyslot %d of %s", number, image->header->name);
     if (old)
         warn_of_twins(image, old);
+    return 0;
+}
+
+static int erase(const struct options *options, struct error *error)
+{
+    auto_release(image_free) struct image *image = NULL;
+    int result;
+    if ((result = open_header(&image, options, IMAGE_HEADER, error)) < 0 ||
+        (result = terminal_confirm(options->force, error,
+                                   "erasing would destroy every key of %s (UUID %s); without a "
+                                   "header backup its data is lost for good",
+                                   image->header->name, luks_uuid(image->luks))) < 0 ||
+        (result = lock_header(image, 0, error)) < 0 ||
+        (result = place_bypass_cache(image->header, error)) < 0) /* to read back from the disk */
+        return result;
+    if ((result = luks_erase(image->luks, image->header->store, error)) < 0)
+        return blame_header(image, result, error);
+    report_done("Erased every keyslot of %s", image->header->name);
+    report_note("a header backup still opens it, and if it is open it stays so until it is closed");
     return 0;
 }
 
@@ -208,9 +311,9 @@ static int test(const struct options *options, struct error *error)
     auto_release(image_free) struct image *image = NULL;
     int result;
     if ((result = open_header(&image, options, IMAGE_INSPECT, error)) < 0 ||
-        (result = key_unlock(image, &options->key, NULL, error)) < 0)
+        (result = unlock(image, own_key_or_token(options), NULL, error)) < 0)
         return result;
-    report_line("The key opens keyslot %d of %s", image->keyslot, image->header->name);
+    report_done("The key opens keyslot %d of %s", image->keyslot, image->header->name);
     return 0;
 }
 
@@ -219,6 +322,7 @@ const struct verb verb_key_add = {
     .operands = "IMAGE",
     .summary = "add a passphrase or key file",
     .details = "Asks for a key that works, then for the new one. --key-slot places the new one.\n"
+               "With --recovery it makes the new key, and prints only that.\n"
                "Example: nbdcrypt key add disk.img --new-key-file backup.key",
     .run = add,
 };
@@ -240,6 +344,14 @@ const struct verb verb_key_remove = {
     .details = "Removes the key that you give. To remove one that you do not have, name it with\n"
                "--key-slot and give a key that stays. The last key needs confirmation or --force.",
     .run = remove_key,
+};
+
+const struct verb verb_key_erase = {
+    .name = "key erase",
+    .operands = "IMAGE",
+    .summary = "destroy every key, and so the data",
+    .details = "Needs no key, but confirmation or --force. Only a header backup undoes it.",
+    .run = erase,
 };
 
 const struct verb verb_key_test = {

@@ -1,6 +1,7 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/image/content.h"
+#include "daemon/key/recovery.h"
 #include "daemon/key/unlock.h"
 #include "daemon/system/report.h"
 #include "daemon/system/terminal.h"
@@ -49,6 +50,16 @@ static int offer(struct keyring *keyring, const struct image *image, uint32_t ke
     return count;
 }
 
+/* The same for a line that may be a recovery key, copied by hand. */
+static int offer_typed(struct keyring *keyring, const struct image *image, uint32_t keyslots,
+                       const struct secret *typed, struct error *error)
+{
+    auto_release(secret_free) struct secret *proper = recovery_respell(typed);
+    return offer(keyring, image, keyslots, typed, error)
+               ?: proper ? offer(keyring, image, keyslots, proper, error)
+                         : 0;
+}
+
 static int ask_for_keyslot(struct keyring *keyring, const struct image *image, int number,
                            struct error *error)
 {
@@ -59,9 +70,9 @@ static int ask_for_keyslot(struct keyring *keyring, const struct image *image, i
         int result = terminal_read_line(prompt, false, &typed, error);
         if (result < 0 || typed->bytes == 0)
             return result;
-        if ((result = offer(keyring, image, luks_keyslot_set(number), typed, error)) != 0)
+        if ((result = offer_typed(keyring, image, luks_keyslot_set(number), typed, error)) != 0)
             return MIN(result, 0);
-        report_note("that does not open keyslot %d", number);
+        report_prompt("that does not open keyslot %d", number);
     }
     return error_set(error, EKEYREJECTED,
                      "wrong passphrase for keyslot %d" HINT "nothing was changed; try again",
@@ -74,7 +85,7 @@ static int read_piped_lines(struct keyring *keyring, const struct image *image, 
         auto_release(secret_free) struct secret *line = NULL;
         int result = terminal_read_line("", false, &line, error);
         if (result < 0 || line->bytes == 0 ||
-            (result = offer(keyring, image, keyring->missing, line, error)) < 0)
+            (result = offer_typed(keyring, image, keyring->missing, line, error)) < 0)
             return result;
         if (result == 0)
             return error_set(error, EKEYREJECTED,
@@ -88,18 +99,20 @@ static int read_piped_lines(struct keyring *keyring, const struct image *image, 
 static int gather(struct keyring *keyring, struct convert_task *task, struct error *error)
 {
     struct image *image = task->image;
-    const struct key_request *request = &task->options->key;
+    /* With nobody to ask for the other keyslots, a token would be the only key to stay. */
+    struct key_request request = task->options->key;
+    request.wants_own_key = !isatty(STDIN_FILENO);
     for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++)
         if (luks_keyslot(image->luks, number) && luks_keyslot(image->luks, number)->opens_data)
             keyring->missing |= luks_keyslot_set(number);
     auto_release(secret_free) struct secret *first = NULL;
     int result =
-        key_unlock(image, request, &first, error) ?: keep(keyring, image->keyslot, first, error);
-    if (result < 0 || request->keyslot != LUKS_ANY_KEYSLOT ||
+        key_unlock(image, &request, &first, error) ?: keep(keyring, image->keyslot, first, error);
+    if (result < 0 || request.keyslot != LUKS_ANY_KEYSLOT ||
         (result = offer(keyring, image, keyring->missing, first, error)) < 0)
         return result;
     if (!isatty(STDIN_FILENO))
-        return request->file ? 0 : read_piped_lines(keyring, image, error);
+        return request.file ? 0 : read_piped_lines(keyring, image, error);
     result = 0;
     for (uint32_t set = keyring->missing; set && result == 0; set &= set - 1)
         result = ask_for_keyslot(keyring, image, __builtin_ctz(set), error);

@@ -140,6 +140,13 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	on one keyslot, and warn of every other that the old key, if you gave it, still
 	opens.
 
+	LUKS1 has 8 keyslots, of which *key change* needs a spare one, and only one
+	copy of its header: back that up first.
+
+*key erase* _IMAGE_
+	Destroy every keyslot, after asking, and read the result back. Needs no key.
+	A header backup still opens the volume, and an open one stays open.
+
 *header backup*, *header restore* _IMAGE_ _FILE_
 	Save or put back the header and keyslots, in cryptsetup's format. A backup
 	opens the volume with the keys of its day for ever. A backup never
@@ -224,12 +231,30 @@ during the final wiping.
 
 Without *--key-file*, the passphrase is one line of standard input. A terminal
 is asked without echo: twice for a new passphrase, up to three times to unlock.
+An empty passphrase unlocks, but is never set.
+
+If no key is given or piped, the header's clevis tokens are tried first, through
+*clevis*(1); other tokens are only named. *key change* and *key remove* never try
+them, *key add* and *key test* only without a terminal, and *reencrypt* only
+with one. *--key-file -* at a terminal passes them over.
 
 *--key-file* _FILE_, *-d*
 	The key, byte for byte, a final newline included. *-* is standard input.
 
 *--new-key-file* _FILE_
 	The same, for the key that *key add* and *key change* set.
+
+*--keyfile-offset* _BYTES_, *--keyfile-size* _BYTES_, *-l*
+	The key is only this part of the key file; a size of 0 is all the rest.
+	*--new-keyfile-offset* and *--new-keyfile-size* do the same for the new one.
+
+*--recovery*
+	Have *key add* make a key of 64 letters, and print it alone on standard
+	output: as a line, or into a file without the newline. Its case, spaces and
+	dashes do not matter when it is typed.
+
+*--key-timeout* _SECONDS_
+	The limit for all clevis tokens together; 15 by default.
 
 *--key-command* _COMMAND_, *--key-credential* _NAME_
 	For *enable*: take the key from a command's output, or from a systemd

@@ -80,9 +80,10 @@ encloses all of it.
 
 # THE KEY
 
-Give at most one of the first three. With none, systemd's password agents ask
-for the passphrase, up to three times: on the console during the boot, in the
-terminal of *systemctl start*, or in *systemd-tty-ask-password-agent*(1).
+Give at most one of the first three. With none, the header's clevis tokens are
+tried. Then systemd's password agents ask for the passphrase, up to three times:
+on the console during the boot, in the terminal of *systemctl start*, or in
+*systemd-tty-ask-password-agent*(1).
 
 Volumes derive their keys one at a time, so that they do not run out of memory
 together. A wrong key fails the service, which is not restarted.
@@ -102,10 +103,19 @@ together. A wrong key fails the service, which is not restarted.
 	reach the network and character devices such as a TPM. If it fails, it is
 	tried again after 1, 2, 4, 8 and then every 16 seconds. Each try is logged.
 
+*keyfile-offset*, *keyfile-size* = _bytes_
+	The key is only this part of the key file or the credential.
+
+*clevis* = *yes* | *no*
+	With *yes*, clevis may reach what a key command may, and is tried again like
+	one. *nbdcrypt enable* writes that if the volume has a clevis token. With
+	*no*, tokens are passed over. By default each is tried once, for 15 seconds
+	in all, with neither the network nor the TPM.
+
 *key-timeout* = _time_
-	The limit for all tries of the command together, or for each answer to the
-	prompt: *90s*, *5min*, *1h*, up to a week. The default is 90 seconds for a
-	command, and no limit for the prompt.
+	The limit for all tries of the command or of clevis together, and for each
+	answer to the prompt: *90s*, *5min*, *1h*, up to a week. The default is 90
+	seconds for a command or with *clevis = yes*, and no limit for the prompt.
 
 # FSTAB
 

@@ -134,7 +134,8 @@ static void make_volume(const struct scene *scene)
                 store_write(header, material, luks_keyslot(luks, 0)->area_bytes,
                             luks_keyslot(luks, 0)->offset_bytes) == 0 &&
                 luks2_write(luks, header, 0, &error) == 0 &&
-                luks_key_add(luks, header, 1, &(struct luks_new_key){ first_key, &kept, quick_kdf },
+                luks_key_add(luks, header, 1,
+                             &(struct luks_new_key){ first_key, &kept, quick_kdf, false },
                              &error) == 1 &&
                 volume_open(&volume, &grid.data.store, &luks_summary(luks)->spec, first_key, NULL,
                             &error) == 0 &&

@@ -115,7 +115,9 @@ static void add_key(struct luks *luks, const struct secret *passphrase)
     require(key);
     if (kdf_check(&digest->kdf, &error) < 0 || kdf_derive(&digest->kdf, key, &value, &error) < 0)
         return;
-    const struct luks_new_key new = { key, passphrase, { .iterations = 4, .memory_kib = 32 } };
+    struct luks_new_key new = { key, passphrase, { .iterations = 4, .memory_kib = 32 }, true };
+    if (luks_summary(luks)->version == 1)
+        new.kdf = (struct kdf_request){ .iterations = KDF_MIN_PBKDF2_ITERATIONS };
     int result = luks_key_add(luks, &disk.store, LUKS_ANY_KEYSLOT, &new, &error);
     *digest = stored;
     check_change(luks, result);

@@ -5,7 +5,9 @@
  * IMAGE is a small volume whose keyslot 0 opens with "key 1". Each step picks an operation, and
  * interrupts it at each call in turn, TEARS times where the call changes the store. What is left
  * must be exactly the state before it or the state after. The next step starts from one of those
- * outcomes, so that operations also meet the torn and stale copies that earlier ones left. */
+ * outcomes, so that operations also meet the torn and stale copies that earlier ones left.
+ *
+ * LUKS1 changes one keyslot at a time, so there the states between count too: see is_midway. */
 #include "base/fd.h"
 #include "tests/auth/rig.h"
 #include "tests/auth/sim_store.h"
@@ -15,7 +17,9 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#define SLOT_COUNT 3
+#define SLOT_COUNT 8
+#define LUKS2_SLOT_COUNT 3
+#define STRADDLING_SLOT 6 /* of LUKS1: its entry lies in two sectors */
 #define MAX_IMAGE_BYTES (4 * MIB)
 
 enum operation {
@@ -26,10 +30,11 @@ enum operation {
     RESIZE,
     RESTORE,
     FORMAT,
+    ERASE,
     OPERATION_COUNT
 };
 static const char *const names[] = { "add",    "change",  "backup", "remove",
-                                     "resize", "restore", "format" };
+                                     "resize", "restore", "format", "erase" };
 
 struct state {
     unsigned keys[SLOT_COUNT]; /* the number in each keyslot's passphrase, or 0 */
@@ -53,7 +58,7 @@ struct step {
 };
 
 /* Every run starts so. The second ADD takes the place that the backup has its keyslot in. */
-static const struct {
+static const struct scene {
     enum operation operation;
     enum sequel sequel;
 } opening[] = {
@@ -62,13 +67,18 @@ static const struct {
     { BACK_UP, FINISHED },
 };
 
-static const struct kdf_request quick_kdf = { .iterations = 4, .memory_kib = 32, .lanes = 1 };
+static const struct scene luks1_opening[] = {
+    { ADD, FINISHED }, { CHANGE, FINISHED }, { REMOVE, FINISHED }, { ADD, FINISHED }
+};
+
+static struct kdf_request quick_kdf = { .iterations = 4, .memory_kib = 32, .lanes = 1 };
+static bool is_luks1;
 static struct dice dice;
 static struct sim_store disk, backup;
 static struct secret *volume_key;
 static struct error error;
 static size_t image_bytes;
-static unsigned long cuts[OPERATION_COUNT], ended_before, ended_after, damaged_starts;
+static unsigned long cuts[OPERATION_COUNT], ended_before, ended_after, ended_midway, damaged_starts;
 
 static struct secret *passphrase(unsigned number)
 {
@@ -108,7 +118,7 @@ static int perform(const struct step *step, struct luks *luks)
 {
     auto_release(secret_free) struct secret *typed = passphrase(step->after.keys[step->slot]);
     auto_release(luks_free) struct luks *saved = NULL;
-    const struct luks_new_key key = { volume_key, typed, quick_kdf };
+    const struct luks_new_key key = { volume_key, typed, quick_kdf, false };
     const struct luks_format_request request = {
         .spec = { .cipher = "adiantum", .sector_bytes = 4096 },
         .kdf = quick_kdf,
@@ -125,6 +135,8 @@ static int perform(const struct step *step, struct luks *luks)
         return luks_key_remove(luks, &disk.store, step->slot, &error);
     case RESIZE:
         return luks_set_area_bytes(luks, &disk.store, step->after.area_bytes, &error);
+    case ERASE:
+        return luks_erase(luks, &disk.store, &error);
     case RESTORE:
         REQUIRE(luks_read(&saved, &backup.store, &error) == 0, "backup: %s", error.message);
         return luks_restore((struct luks_image){ saved, &backup.store }, luks, &disk.store, &error);
@@ -140,9 +152,34 @@ static bool is_unformatted(void)
     return luks_read(&luks, &disk.store, &error) < 0;
 }
 
+/* Whether LUKS1 was left in one of the states between, which *state becomes. In a change the new
+ * key has a spare keyslot, and its own has the old key, none, or the new. */
+static bool is_midway(const struct step *step, struct state *state)
+{
+    *state = step->before;
+    for (int slot = 0; step->operation == ERASE && slot < SLOT_COUNT; slot++) {
+        state->keys[slot] = 0;
+        if (is_in_state(state))
+            return true;
+    }
+    if (step->operation != CHANGE)
+        return false;
+    int spare = 0;
+    while (state->keys[spare])
+        spare++;
+    state->keys[spare] = step->after.keys[step->slot];
+    const unsigned stages[] = { step->before.keys[step->slot], 0, state->keys[spare] };
+    for (size_t i = 0; i < COUNT_OF(stages); i++) {
+        state->keys[step->slot] = stages[i];
+        if (is_in_state(state))
+            return true;
+    }
+    return false;
+}
+
 /* Returns the state that the attempt ended in; *finished if it made fewer calls than that. */
-static const struct state *attempt(const struct step *step, const uint8_t *image, unsigned call,
-                                   bool *finished, bool *struck_change)
+static struct state attempt(const struct step *step, const uint8_t *image, unsigned call,
+                            bool *finished, bool *struck_change)
 {
     auto_release(luks_free) struct luks *luks = NULL;
     load(&disk, image, step->operation == FORMAT ? LUKS_DEFAULT_HEADER_BYTES : image_bytes);
@@ -162,14 +199,19 @@ static const struct state *attempt(const struct step *step, const uint8_t *image
     cuts[step->operation]++;
     if (is_in_state(&step->after)) {
         ended_after++;
-        return &step->after;
+        return step->after;
     }
     REQUIRE(result < 0, "%s succeeded, but did not last", name);
+    struct state midway;
+    if (is_luks1 && !is_in_state(&step->before) && is_midway(step, &midway)) {
+        ended_midway++;
+        return midway;
+    }
     REQUIRE(is_in_state(&step->before) || (step->operation == FORMAT && is_unformatted()),
             "%s cut at call %u left neither the old keys nor the new: %s", name, call,
             error.message);
     ended_before++;
-    return &step->before;
+    return step->before;
 }
 
 static bool suits(enum sequel sequel, bool finished)
@@ -195,12 +237,12 @@ static struct state cut_everywhere(const struct step *step, uint8_t *image, unsi
     for (unsigned call = 0; !finished; call++) {
         bool struck_change = true;
         for (unsigned tear = 0; tear < tears && struck_change; tear++) {
-            const struct state *outcome = attempt(step, image, call, &finished, &struck_change);
+            struct state outcome = attempt(step, image, call, &finished, &struck_change);
             bool suitable = (struck_change || finished) && suits(step->sequel, finished);
             candidates += suitable;
             if (suitable ? dice_one_in(&dice, candidates) : finished && candidates == 0) {
                 memcpy(chosen, disk.disk, image_bytes);
-                state = *outcome;
+                state = outcome;
             }
         }
     }
@@ -208,14 +250,13 @@ static struct state cut_everywhere(const struct step *step, uint8_t *image, unsi
     return state;
 }
 
-/* Fill in the step's slot and its state after; false if the operation does not apply now. */
+/* Fill in the step's state after; false if the operation does not apply now. */
 static bool plan(struct step *step, const struct state *saved)
 {
     static unsigned last_key = 1;
     unsigned key_count = 0;
     for (int slot = 0; slot < SLOT_COUNT; slot++)
         key_count += step->before.keys[slot] != 0;
-    step->slot = (int)dice_below(&dice, SLOT_COUNT);
     step->after = step->before;
     unsigned *key = &step->after.keys[step->slot];
     bool in_use = *key;
@@ -223,7 +264,7 @@ static bool plan(struct step *step, const struct state *saved)
     case ADD:
     case CHANGE:
         *key = ++last_key;
-        return in_use == (step->operation == CHANGE);
+        return in_use == (step->operation == CHANGE) && key_count < SLOT_COUNT;
     case REMOVE:
         *key = 0;
         return in_use && key_count > 1;
@@ -252,11 +293,30 @@ static void open_image(const char *path, uint8_t *image)
                     0 &&
                 perform(&(struct step){ .operation = BACK_UP }, luks) == 0,
             "%s", error.message);
+    is_luks1 = luks_summary(luks)->version == 1;
+    if (is_luks1)
+        quick_kdf = (struct kdf_request){ .iterations = KDF_MIN_PBKDF2_ITERATIONS };
+}
+
+/* LUKS1 records no size, and restoring it is not proof against a cut. */
+static void choose(struct step *step, uint64_t index)
+{
+    const struct scene *script = is_luks1 ? luks1_opening : opening;
+    if (index < (is_luks1 ? COUNT_OF(luks1_opening) : COUNT_OF(opening))) {
+        step->operation = script[index].operation;
+        step->sequel = script[index].sequel;
+    } else {
+        step->operation = dice_below(&dice, is_luks1 ? RESIZE : FORMAT);
+        step->sequel = dice_below(&dice, is_luks1 ? FIRST_COPY_BAD : SEQUEL_COUNT);
+    }
+    step->slot = (int)dice_below(&dice, is_luks1 ? SLOT_COUNT : LUKS2_SLOT_COUNT);
+    if (is_luks1 && index < COUNT_OF(luks1_opening))
+        step->slot = STRADDLING_SLOT;
 }
 
 int main(int argc, char **argv)
 {
-    static uint8_t image[MAX_IMAGE_BYTES];
+    static uint8_t image[MAX_IMAGE_BYTES], doomed[MAX_IMAGE_BYTES];
     REQUIRE(argc == 5, "usage: header-power-cut IMAGE SEED STEPS TEARS");
     dice.state = rig_number(argv[2]);
     uint64_t steps = rig_number(argv[3]), tears = rig_number(argv[4]);
@@ -265,23 +325,27 @@ int main(int argc, char **argv)
     struct state state = { .keys = { 1 } }, saved = state;
     for (uint64_t i = 0; i < steps; i++) {
         struct step step = { .before = state };
-        bool scripted = i < COUNT_OF(opening);
-        do {
-            step.operation = scripted ? opening[i].operation : dice_below(&dice, FORMAT);
-            step.sequel = scripted ? opening[i].sequel : dice_below(&dice, SEQUEL_COUNT);
-        } while (!plan(&step, &saved));
+        do
+            choose(&step, i);
+        while (!plan(&step, &saved));
         state = cut_everywhere(&step, image, tears);
         if (step.operation == BACK_UP)
             saved = state;
     }
-    /* Formatting would bring a stale copy back for a moment, so first make both current. */
-    state = cut_everywhere(&(struct step){ RESIZE, FINISHED, 0, state, state }, image, 1);
-    cut_everywhere(&(struct step){ FORMAT, FINISHED, 0, state, { .keys = { UINT32_MAX } } }, image,
-                   tears);
+    memcpy(doomed, image, image_bytes);
+    cut_everywhere(&(struct step){ ERASE, FINISHED, 0, state, { .area_bytes = state.area_bytes } },
+                   doomed, tears);
+    if (!is_luks1) {
+        /* Formatting would bring a stale copy back for a moment, so first make both current. */
+        state = cut_everywhere(&(struct step){ RESIZE, FINISHED, 0, state, state }, image, 1);
+        cut_everywhere(&(struct step){ FORMAT, FINISHED, 0, state, { .keys = { UINT32_MAX } } },
+                       image, tears);
+    }
 
     for (int operation = 0; operation < OPERATION_COUNT; operation++)
         printf("%s %lu\n", names[operation], cuts[operation]);
-    printf("old %lu\nnew %lu\ndamaged %lu\n", ended_before, ended_after, damaged_starts);
+    printf("old %lu\nnew %lu\nmidway %lu\ndamaged %lu\n", ended_before, ended_after, ended_midway,
+           damaged_starts);
     secret_free(volume_key);
     return 0;
 }

@@ -170,12 +170,6 @@ def test_full_metadata_is_refused_before_any_write(theirs, tmp):
     refused(theirs, "key", "add", *new_key(tmp), status=4, saying="are full")
 
 
-def test_luks1_is_never_changed(tmp):
-    volume = luks_format(tmp / "disk.img", "--type", "luks1")
-    for verb in ("add", "change", "remove"):
-        refused(volume, "key", verb, status=4, saying="cryptsetup convert")
-
-
 def test_keys_and_tokens_survive_either_tool(theirs, tmp):
     path = theirs.path
     ours = key_add(theirs, "ours")
@@ -262,14 +256,35 @@ def test_more_time_buys_more_iterations(kdf, theirs, tmp):
     assert opens(theirs.path, theirs.key_file, "--key-slot", 1)
 
 
+def cut_power(volume, seed, steps, tears):
+    """How often each operation was cut, and how the cuts ended."""
+    program = BUILD / "tests/luks/header-power-cut"
+    report = run(program, volume.path, seed, steps, tears, timeout=3000).out
+    print(report)
+    return {name: int(count) for name, count in map(str.split, report.splitlines())}
+
+
 @pytest.mark.parametrize("seed", [1, *(pytest.param(s, marks=pytest.mark.full) for s in (2, 3, 4))])
 def test_power_cut_at_every_call_leaves_the_old_keys_or_the_new(seed, tmp, full):
     volume = luks_format(tmp / "disk.img", "--key-size", 256, offset=1536 * KIB)
     first = ("--new-key-file", key_file(tmp / "first", b"key 1"), "--pbkdf-memory", 32)
     nbdcrypt("key", "change", *volume.arguments, *first, "--pbkdf-force-iterations", 4)
-    steps, tears = (60, 8) if full else (7, 2)
-    program = BUILD / "tests/luks/header-power-cut"
-    report = run(program, volume.path, seed, steps, tears, timeout=3000).out
-    print(report)
-    counts = {name: int(count) for name, count in map(str.split, report.splitlines())}
-    assert len(counts) == 10 and all(counts.values()), counts
+    counts = cut_power(volume, seed, *((60, 8) if full else (7, 2)))
+    assert len(counts) == 12 and [name for name in counts if not counts[name]] == ["midway"]
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(1, marks=pytest.mark.unsanitized),  # which would take too long
+        *(pytest.param(s, marks=pytest.mark.full) for s in (2, 3, 4)),
+    ],
+)
+def test_power_cut_at_every_call_leaves_luks1_with_the_old_key_or_the_new(seed, tmp, full):
+    volume = luks_format(tmp / "disk.img", "--type", "luks1", "--key-size", 256, offset=1028 * KIB)
+    first = key_file(tmp / "first", b"key 1")
+    nbdcrypt("key", "change", *volume.arguments, "--new-key-file", first, *QUICK_KDF)
+    counts = cut_power(volume, seed, *((60, 8) if full else (4, 2)))
+    assert all(
+        counts[name] for name in ("add", "change", "remove", "erase", "old", "midway", "new")
+    )

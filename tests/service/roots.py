@@ -71,7 +71,7 @@ def system(suite):
     """A tree that boots: systemd, udev, a kernel and logins, and what the package depends on."""
     base = "systemd systemd-sysv udev dbus kmod procps e2fsprogs fdisk fio fuse3 libnbd-bin"
     desktop = "login libpam-systemd sudo bash-completion dosfstools exfatprogs fuse2fs"
-    work = "git rsync sqlite3 attr"
+    work = "git rsync sqlite3 attr clevis-luks tang"
     kernel = "tiny-initramfs linux-image-amd64"
     packages = f"{RUNTIME} {LIBFUSE[suite]} {base} {desktop} {work} {kernel}".split()
     drivers = "--include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4"

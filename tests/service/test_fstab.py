@@ -2,7 +2,7 @@
 
 import pytest
 from service.guests import INSTALL, clean_copy, stored
-from service.test_systemd import answer_prompt, await_closing, power_off_under_load
+from service.test_systemd import FORMAT, answer_prompt, await_closing, power_off_under_load
 from support import PASSPHRASE
 
 pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.unsanitized]
@@ -83,3 +83,19 @@ def test_an_idle_volume_is_locked(computer, drive):
         machine.wait_until("grep -q hello /run/read")
         power_off_under_load(machine, drive)
     assert stored(clean_copy(drive), "routes") == b"kernel\nkernel\nloop\nloop\nfuse\nfuse\n"
+
+
+def test_a_clevis_token_opens_a_service_and_a_mount(computer, drive):
+    """The service's confinement lets clevis run. The guest has its own Tang server."""
+    with computer.boot() as machine:
+        machine.run(f"""
+            {INSTALL}
+            {FORMAT} /srv/a.img --size 32M --cipher aes-xts
+            systemctl start tangd.socket
+            clevis luks bind -y -k /root/key -d /srv/a.img tang '{{"url": "http://127.0.0.1"}}'
+            nbdcrypt enable /srv/a.img a --mount /mnt/a
+            mountpoint /mnt/a; nbdcrypt disable a
+            echo '/srv/a.img /mnt/a nbdcrypt noauto,clevis 0 0' > /etc/fstab
+            systemctl daemon-reload; systemctl start mnt-a.mount
+            mountpoint /mnt/a; umount /mnt/a
+        """)

@@ -1,11 +1,14 @@
 """The service's sources of keys, and its readiness."""
 
+import contextlib
 import fcntl
 import os
 import time
 from pathlib import Path
 
 import pytest
+from luks.oracle import key_file
+from luks.tang import Tang, bind
 from support import PASSPHRASE
 
 pytestmark = pytest.mark.skipif(
@@ -35,6 +38,49 @@ def test_a_credential(site, volume):
     assert "/etc/credstore" in site.fail(4)
     site.environment["CREDENTIALS_DIRECTORY"] = str(site.tmp)
     assert "open as" in site.start_and_stop()
+
+
+def test_a_part_of_a_key_file(site, volume):
+    stick = key_file(site.tmp / "stick", b"123" + PASSPHRASE + b"456")
+    part = {"keyfile_offset": 3, "keyfile_size": len(PASSPHRASE)}
+    site.configure(image=volume.path, **part)
+    assert ":2: a key's offset and size need a key file" in site.check(status=1).err
+    site.file.unlink()
+    options = ("-d", stick, "--keyfile-offset", 3, "-l", len(PASSPHRASE))
+    site.nbdcrypt("enable", volume.path, site.name, *options)
+    assert site.check().settings["keyfile-offset"] == "3"
+    assert "open as" in site.start_and_stop()
+
+
+@pytest.mark.full
+def test_enable_lets_clevis_out_and_the_service_waits_for_tang(site, volume):
+    site.environment["no_proxy"] = "127.0.0.1"
+    (site.tmp / "tang").mkdir()
+    with contextlib.closing(Tang(site.tmp / "tang")) as tang:
+        bind(volume, tang.seal(b"bound"))
+        site.nbdcrypt("enable", volume.path, site.name)
+        assert site.check().settings["clevis"] == "yes"
+        site.nbdcrypt("service", "--generate", site.programs)
+        (drop_in,) = site.programs.glob(f"nbdcrypt@{site.name}.service.d/*")
+        assert {"IPAddressAllow=any", "DeviceAllow=char-* rw"} < set(
+            drop_in.read_text().split("\n")
+        )
+        tang.refusals = 1
+        assert site.start_and_stop().count("trying token 0") == 2
+
+
+@pytest.mark.parametrize(
+    "keys, runs",
+    [({}, 1), ({"clevis": "no"}, 0), ({"clevis": "yes", "key_timeout": 1}, 1)],
+    ids=str,
+)
+def test_the_agent_is_asked_when_no_token_opens(keys, runs, site, volume):
+    bind(volume, dict.fromkeys(("protected", "iv", "ciphertext", "tag"), "AA"))
+    site.configure(image=volume.path, **keys)
+    site.program("clevis", "exit 1")
+    site.program("systemd-ask-password", "printf wrong")
+    log = site.fail(2)
+    assert log.count("trying token 0") == runs and ("clevis=yes" in log) == (not keys)
 
 
 def test_a_command_is_tried_until_it_works(site, volume):

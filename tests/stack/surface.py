@@ -1,11 +1,12 @@
 """What has been released. Add to these tables; never take from them, or change what they say."""
 
 PLACE = "header partition"
-KEY = f"{PLACE} key-file key-slot"
-VOLUME = f"{KEY} type cipher key-size sector-size offset skip iv-large-sectors"
+KEY = f"{PLACE} key-file keyfile-offset keyfile-size key-slot"
+VOLUME = f"{KEY} key-timeout type cipher key-size sector-size offset skip iv-large-sectors"
 SERVER = f"{VOLUME} readonly allow-discards direct no-direct engine"
 ATTACH = f"{SERVER} route"
 KDF = "pbkdf pbkdf-memory pbkdf-parallel pbkdf-force-iterations iter-time hash"
+NEW_KEY = "new-key-file new-keyfile-offset new-keyfile-size"
 NEW = "size filesystem authenticated label type cipher key-size sector-size offset allow-discards"
 
 # Operands, with whatever else the verb needs; and flags. Nothing called "no" exists.
@@ -17,9 +18,10 @@ VERBS = {
     "status": ("[no]", "json"),
     "serve": ("no/image", f"{SERVER} socket run"),
     "info": ("no/image", f"{PLACE} json"),
-    "key add": ("no/image", f"{KEY} {KDF} new-key-file"),
-    "key change": ("no/image", f"{KEY} {KDF} new-key-file"),
+    "key add": ("no/image", f"{KEY} {KDF} {NEW_KEY} recovery key-timeout"),
+    "key change": ("no/image", f"{KEY} {KDF} {NEW_KEY}"),
     "key remove": ("no/image", f"{KEY} force"),
+    "key erase": ("no/image", f"{PLACE} force"),
     "key list": ("no/image", f"{PLACE} json"),
     "key test": ("no/image", KEY),
     "header backup": ("no/image no/file", PLACE),
@@ -38,14 +40,15 @@ VERBS = {
     "benchmark": ("", "cipher sector-size json"),
 }
 # Each of these excludes another flag.
-ALONE = {"iter-time", "key-command", "key-credential", "clear", "allocate"}
+ALONE = {"iter-time", "key-command", "key-credential", "clear", "allocate", "recovery"}
 
 # A value for every flag that takes one.
 VALUES = """header=no/file socket=no/file to=no/file from=key mount=m options=noatime route=fuse
     key-file=key new-key-file=key key-credential=key key-command=true key-slot=1 partition=1
     size=1M filesystem=ext4 label=a type=luks cipher=riv key-size=512 sector-size=512 offset=32768
-    name=a skip=8 engine=pread run=true pbkdf=argon2i pbkdf-memory=32 pbkdf-parallel=1 hash=sha512
-    pbkdf-force-iterations=4 iter-time=1"""
+    skip=8 engine=pread run=true pbkdf=argon2i pbkdf-memory=32 pbkdf-parallel=1 hash=sha512
+    pbkdf-force-iterations=4 iter-time=1 keyfile-offset=0 keyfile-size=0 new-keyfile-offset=1
+    new-keyfile-size=1 key-timeout=1 name=a"""
 CIPHERS = """adiantum adiantum20 adiantum8 hpolyc hpolyc8 hpolyc20 vcv tct1 tct2 aes-xts adiantum-ae
     riv otr aes-cbc-essiv aes-cbc-essiv:sha256 aes-xts-plain aes-xts-plain64 capi:xts(aes)-plain64
     xchacha12,aes-adiantum-plain64 xchacha20,aes-adiantum-plain64

@@ -7,16 +7,10 @@
 #include <string.h>
 
 #define BLOCK_BYTES 4096
-#define LUKS1_FIXED_BYTES 1024 /* the sectors before the earliest place for a keyslot */
 
 uint64_t luks_backup_bytes(const struct luks *luks)
 {
     return round_up(luks->content.header_bytes, BLOCK_BYTES);
-}
-
-static uint64_t keyslot_area_start(const struct luks *luks)
-{
-    return luks->content.summary.version == 1 ? LUKS1_FIXED_BYTES : 2 * luks->copy_bytes;
 }
 
 static int check_holds_keyslots(const struct luks *luks, struct store *store, const char *fault,
@@ -25,7 +19,7 @@ static int check_holds_keyslots(const struct luks *luks, struct store *store, co
     int64_t end = key_area_end(&luks->content, store, error);
     if (end < 0)
         return end;
-    uint64_t needed = keyslot_area_start(luks);
+    uint64_t needed = key_area_start(luks);
     for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++) {
         const struct luks_keyslot *keyslot = luks_keyslot(luks, number);
         if (keyslot)
@@ -78,7 +72,7 @@ static int transfer(struct luks_image source, struct store *store, int last_copy
         result = transfer_copy(source, store, last_copy, error);
     if (result < 0)
         return result;
-    return copy_and_flush(store, source.store, keyslot_area_start(source.luks), end, error);
+    return copy_and_flush(store, source.store, key_area_start(source.luks), end, error);
 }
 
 int luks_backup(struct luks_image source, struct store *backup, struct error *error)
@@ -222,7 +216,7 @@ static int move_aside(struct luks *current, struct store *store, int number,
     if (result <= 0)
         return result;
 
-    uint64_t offset = keyslot_area_start(current), tried;
+    uint64_t offset = key_area_start(current), tried;
     do {
         tried = key_area_next_free(&current->content, offset, bytes);
         offset = key_area_next_free(&backup.luks->content, tried, bytes);

@@ -54,6 +54,13 @@ const struct luks_token *luks_token(const struct luks *luks, int number)
     return &luks->content.tokens[number];
 }
 
+struct json_object *luks_token_json(const struct luks *luks, int number)
+{
+    char name[12];
+    snprintf(name, sizeof name, "%d", number);
+    return json_object_object_get(json_object_object_get(luks->json, "tokens"), name);
+}
+
 const struct conversion *luks_conversion(const struct luks *luks)
 {
     return luks->content.conversion.phase == PHASE_NONE ? NULL : &luks->content.conversion;

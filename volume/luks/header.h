@@ -16,6 +16,9 @@
 #define LUKS_MAX_DIGESTS 32
 #define LUKS_MAX_KEYSLOTS_BYTES (128 * MIB)
 
+#define LUKS1_KEYSLOTS 8
+#define LUKS1_FIXED_BYTES 1024 /* the sectors before the earliest place for a keyslot */
+
 #define LUKS2_BINARY_BYTES 4096 /* before the JSON, in each copy */
 #define LUKS2_AREA_ALIGNMENT 4096
 #define LUKS2_MIN_COPY_BYTES (16 * KIB)
@@ -75,8 +78,15 @@ void luks_copy_text(char *text, const char *field, size_t field_bytes);
 /* Say that the header is damaged, and how. Returns -EUCLEAN. */
 #define damaged(error, ...) error_set(error, EUCLEAN, __VA_ARGS__)
 
-/* luks1.c: start is the store's first LUKS2_BINARY_BYTES, padded with zeroes. */
+/* luks1.c: start is the store's first LUKS2_BINARY_BYTES, padded with zeroes. Unused keyslots are
+ * described too, since each has its fixed place; one that cannot be filled is unsupported. */
 int luks1_parse(struct luks *luks, const uint8_t *start, struct error *error);
+
+/* luks1.c: put an unused keyslot whose material is written into use; or take one out of use,
+ * and forget its salt. Both flush, and update luks. */
+int luks1_enable(struct luks *luks, struct store *store, int number, const struct kdf *kdf,
+                 struct error *error);
+int luks1_disable(struct luks *luks, struct store *store, int number, struct error *error);
 
 /* metadata.c: check LUKS2's JSON, and fill in content. */
 int luks2_parse_metadata(struct luks_content *content, struct json_object *json, size_t copy_bytes,

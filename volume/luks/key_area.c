@@ -76,6 +76,11 @@ uint64_t key_area_next_gap(const struct luks_content *content, uint64_t *start, 
     return end - MIN(*start, end);
 }
 
+uint64_t key_area_start(const struct luks *luks)
+{
+    return luks->content.summary.version == 1 ? LUKS1_FIXED_BYTES : 2 * luks->copy_bytes;
+}
+
 int64_t key_area_end(const struct luks_content *content, struct store *store, struct error *error)
 {
     int64_t bytes = store_size(store);
@@ -97,22 +102,62 @@ int key_area_flush(struct store *store, struct error *error)
     return result < 0 ? error_system(error, result, "cannot flush the header") : 0;
 }
 
-int key_area_scramble(struct store *store, uint64_t offset, uint64_t bytes, struct error *error)
+/* Noise that can be made again. By itself, randombytes_buf also asks the kernel for every 256
+ * bytes. */
+struct noise {
+    uint8_t seed[randombytes_SEEDBYTES];
+    uint8_t chunk[CHUNK_BYTES];
+};
+
+static struct noise *noise_new(void)
 {
-    auto_free uint8_t *noise = malloc(CHUNK_BYTES);
-    if (!noise || sodium_init() < 0)
-        return error_no_memory(error);
-    for (uint64_t done = 0; done < bytes; done += CHUNK_BYTES) {
-        size_t count = MIN(bytes - done, CHUNK_BYTES);
-        /* By itself, randombytes_buf asks the kernel for every 256 bytes. */
-        uint8_t seed[randombytes_SEEDBYTES];
-        randombytes_buf(seed, sizeof seed);
-        randombytes_buf_deterministic(noise, count, seed);
-        int result = store_write(store, noise, count, offset + done);
+    struct noise *noise = sodium_init() < 0 ? NULL : malloc(sizeof *noise);
+    if (noise)
+        randombytes_buf(noise->seed, sizeof noise->seed);
+    return noise;
+}
+
+static const uint8_t *noise_at(struct noise *noise, uint64_t offset, size_t bytes)
+{
+    memcpy(noise->seed, &offset, sizeof offset);
+    randombytes_buf_deterministic(noise->chunk, bytes, noise->seed);
+    return noise->chunk;
+}
+
+static int write_noise(struct noise *noise, struct store *store, uint64_t offset, uint64_t bytes,
+                       struct error *error)
+{
+    for (uint64_t at = offset, end = offset + bytes; at < end; at += CHUNK_BYTES) {
+        size_t count = MIN(end - at, CHUNK_BYTES);
+        int result = store_write(store, noise_at(noise, at, count), count, at);
         if (result < 0)
-            return error_system(error, result, "cannot write at byte %" PRIu64, offset + done);
+            return error_system(error, result, "cannot write at byte %" PRIu64, at);
     }
     return 0;
+}
+
+int key_area_scramble(struct store *store, uint64_t offset, uint64_t bytes, struct error *error)
+{
+    auto_free struct noise *noise = noise_new();
+    return noise ? write_noise(noise, store, offset, bytes, error) : error_no_memory(error);
+}
+
+int key_area_destroy(struct store *store, uint64_t offset, uint64_t bytes, struct error *error)
+{
+    auto_free struct noise *noise = noise_new();
+    auto_free uint8_t *found = malloc(CHUNK_BYTES);
+    if (!noise || !found)
+        return error_no_memory(error);
+    int result = write_noise(noise, store, offset, bytes, error) ?: key_area_flush(store, error);
+    for (uint64_t at = offset, end = offset + bytes; result == 0 && at < end; at += CHUNK_BYTES) {
+        size_t count = MIN(end - at, CHUNK_BYTES);
+        if ((result = store_read(store, found, count, at)) < 0)
+            return error_system(error, result, "cannot read back byte %" PRIu64, at);
+        if (memcmp(found, noise_at(noise, at, count), count) != 0)
+            return error_set(error, EIO, "the disk did not keep what was written at byte %" PRIu64,
+                             at);
+    }
+    return result;
 }
 
 /* A block that is right is not written again: a power cut could tear it, and it may be in use. */

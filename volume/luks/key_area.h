@@ -22,12 +22,17 @@ uint64_t key_area_next_free(const struct luks_content *content, uint64_t start, 
 /* Move *start to the next range before end that no keyslot has. Returns its size, or 0. */
 uint64_t key_area_next_gap(const struct luks_content *content, uint64_t *start, uint64_t end);
 
+uint64_t key_area_start(const struct luks *luks);
+
 /* Where the area ends in this store, which may be sooner than a detached header says. */
 int64_t key_area_end(const struct luks_content *content, struct store *store, struct error *error);
 
 /* Overwrite a range with noise, which no storage can take for a hole and leave unwritten. Does not
  * flush. */
 int key_area_scramble(struct store *store, uint64_t offset, uint64_t bytes, struct error *error);
+
+/* The same; then flush, and read it back. */
+int key_area_destroy(struct store *store, uint64_t offset, uint64_t bytes, struct error *error);
 
 /* Make a range equal to the same range of source, or to zeroes where source is null or has ended.
  * Writes only what differs, so holes stay holes. Does not flush. */

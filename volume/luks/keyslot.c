@@ -189,8 +189,8 @@ int keyslot_write(const struct luks_keyslot *keyslot, const uint8_t *material, s
     if (sodium_memcmp(found->data, key->data, key->bytes) == 0)
         return 0;
     return error_set(error, EIO,
-                     "the new keyslot does not open when read back, so nothing was changed" HINT
-                     "test this machine's memory and the disk");
+                     "the new keyslot does not open when read back" HINT
+                     "nothing was changed; test this machine's memory and the disk");
 }
 
 int digest_new(struct luks_digest *digest, const char *hash_name, const struct secret *key,

@@ -1,4 +1,4 @@
-/* LUKS headers: version 2 is read and written, version 1 only read.
+/* LUKS headers: both versions are read and their keys changed, and new ones are version 2.
  *
  * The store holds the header at offset 0. Callers that write take the header lock first. Messages
  * do not name the store: the caller puts that in front. */
@@ -13,12 +13,14 @@
 #define LUKS_ANY_KEYSLOT (-1)
 #define LUKS_MAX_KEYSLOTS 32
 #define LUKS_MAX_TOKENS 32
+#define LUKS_RECOVERY_TOKEN "systemd-recovery" /* only marks its keyslot as a recovery key's */
 #define LUKS_MAX_FLAGS 32
 #define LUKS_NAME_BYTES 33
 #define LUKS_REASON_BYTES 160
 #define LUKS_MAX_LABEL_BYTES 47
 #define LUKS_DEFAULT_HEADER_BYTES (UINT64_C(16) * 1024 * 1024)
 
+struct json_object;
 struct luks;
 
 enum luks_priority {
@@ -78,6 +80,9 @@ const struct luks_summary *luks_summary(const struct luks *luks);
 /* The keyslot or token of that number, or NULL. */
 const struct luks_keyslot *luks_keyslot(const struct luks *luks, int number);
 const struct luks_token *luks_token(const struct luks *luks, int number);
+
+/* All that a token holds; borrowed, and untrusted. */
+struct json_object *luks_token_json(const struct luks *luks, int number);
 
 /* How much of its store the header and the keyslots occupy. */
 uint64_t luks_header_bytes(const struct luks *luks);

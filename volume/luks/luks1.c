@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#define KEYSLOT_COUNT 8
 #define KEYSLOT_ENABLED 0x00ac71f3
+#define KEYSLOT_DISABLED 0x0000dead
 #define SALT_BYTES 32
 
 /* Numbers are big-endian. */
@@ -30,7 +30,7 @@ struct stored_header {
     uint8_t digest_salt[SALT_BYTES];
     uint32_t digest_iterations;
     char uuid[LUKS_UUID_BYTES];
-    struct stored_keyslot keyslots[KEYSLOT_COUNT];
+    struct stored_keyslot keyslots[LUKS1_KEYSLOTS];
 };
 _Static_assert(sizeof(struct stored_header) == 592, "the specification's size");
 
@@ -70,14 +70,15 @@ static int parse_keyslot(struct luks_content *content, const struct stored_heade
     bool placed = keyslot->offset_bytes >= sizeof *header && end <= LUKS_MAX_KEYSLOTS_BYTES;
     if (placed)
         content->header_bytes = MAX(content->header_bytes, end);
-    /* Nonsense in an unused keyslot harms nothing, since we never fill one. */
+    else
+        snprintf(keyslot->unsupported, sizeof keyslot->unsupported, "its place");
+    if (be32toh(stored->stripes) != LUKS_STRIPES)
+        snprintf(keyslot->unsupported, sizeof keyslot->unsupported, "a split into %u stripes",
+                 be32toh(stored->stripes));
     if (be32toh(stored->state) != KEYSLOT_ENABLED)
         return 0;
     if (!placed)
         return damaged(error, "keyslot %d lies outside the limits of the keyslot area", number);
-    if (be32toh(stored->stripes) != LUKS_STRIPES)
-        snprintf(keyslot->unsupported, sizeof keyslot->unsupported, "a split into %u stripes",
-                 be32toh(stored->stripes));
     content->keyslot_set |= bit(number);
     return 0;
 }
@@ -100,7 +101,7 @@ int luks1_parse(struct luks *luks, const uint8_t *start, struct error *error)
         return damaged(error, "its key has no length");
 
     content->header_bytes = round_up(sizeof header, LUKS_UNIT_BYTES);
-    for (int number = 0; number < KEYSLOT_COUNT; number++) {
+    for (int number = 0; number < LUKS1_KEYSLOTS; number++) {
         int result = parse_keyslot(content, &header, number, error);
         if (result < 0)
             return result;
@@ -114,4 +115,49 @@ int luks1_parse(struct luks *luks, const uint8_t *start, struct error *error)
     };
     memcpy(content->digests[0].value, header.digest, sizeof header.digest);
     return key_area_check_overlaps(content, error);
+}
+
+/* A keyslot's entry may straddle two sectors, but its state does not. So the state is written by
+ * itself, and the rest only while the keyslot is out of use. */
+static int write_part(struct store *store, int number, const struct stored_keyslot *stored,
+                      size_t start, size_t end, struct error *error)
+{
+    uint64_t entry = offsetof(struct stored_header, keyslots) + number * sizeof *stored;
+    return key_area_write(store, (const uint8_t *)stored + start, end - start, entry + start, error)
+               ?: key_area_flush(store, error);
+}
+
+static int write_state(struct luks *luks, struct store *store, int number, bool enabled,
+                       struct error *error)
+{
+    const struct stored_keyslot stored = { .state = htobe32(enabled ? KEYSLOT_ENABLED
+                                                                    : KEYSLOT_DISABLED) };
+    int result = write_part(store, number, &stored, 0, sizeof stored.state, error);
+    if (result < 0)
+        return result;
+    struct luks_content *content = &luks->content;
+    content->keyslot_set = (content->keyslot_set & ~bit(number)) | (enabled ? bit(number) : 0);
+    content->digests[0].keyslots = content->keyslot_set;
+    return 0;
+}
+
+static int write_kdf(struct store *store, int number, const struct kdf *kdf, struct error *error)
+{
+    struct stored_keyslot stored = { .iterations = htobe32(kdf->iterations) };
+    memcpy(stored.salt, kdf->salt, SALT_BYTES);
+    return write_part(store, number, &stored, offsetof(struct stored_keyslot, iterations),
+                      offsetof(struct stored_keyslot, offset_units), error);
+}
+
+int luks1_enable(struct luks *luks, struct store *store, int number, const struct kdf *kdf,
+                 struct error *error)
+{
+    luks->content.keyslots[number].kdf = *kdf;
+    return write_kdf(store, number, kdf, error) ?: write_state(luks, store, number, true, error);
+}
+
+int luks1_disable(struct luks *luks, struct store *store, int number, struct error *error)
+{
+    return write_state(luks, store, number, false, error)
+               ?: write_kdf(store, number, &(struct kdf){ 0 }, error);
 }

@@ -134,6 +134,27 @@ void draft_remove_keyslot(struct draft *draft, int number)
     drop_unused_digests(json_object_object_get(draft->json, "digests"));
 }
 
+void draft_mark_recovery(struct draft *draft, const struct luks *luks, int keyslot)
+{
+    if (luks->content.token_set == UINT32_MAX)
+        return;
+    int number = __builtin_ctz(~luks->content.token_set);
+    struct json_object *token = draft_row(draft, "tokens", number);
+    draft_put_text(draft, token, "type", LUKS_RECOVERY_TOKEN);
+    draft_put(draft, token, "keyslots", json_object_new_array());
+    draft_list(draft, "tokens", number, "keyslots", keyslot);
+}
+
+void draft_unmark_recovery(struct draft *draft, const struct luks *luks, uint32_t keyslots)
+{
+    for (int number = 0; number < LUKS_MAX_TOKENS; number++) {
+        const struct luks_token *token = luks_token(luks, number);
+        if (token && strcmp(token->type, LUKS_RECOVERY_TOKEN) == 0 && token->keyslots &&
+            !(token->keyslots & ~keyslots))
+            draft_remove(draft, draft_child(draft, draft->json, "tokens"), decimal(number).text);
+    }
+}
+
 void draft_set_area_bytes(struct draft *draft, uint64_t area_bytes)
 {
     draft_put_text(draft, draft_row(draft, "segments", 0), "size",

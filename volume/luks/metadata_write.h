@@ -23,5 +23,10 @@ void draft_move_keyslot(struct draft *draft, int number, uint64_t offset_bytes);
 /* Also takes it off every digest's and token's list. */
 void draft_remove_keyslot(struct draft *draft, int number);
 
+/* Mark a keyslot as a recovery key's, if luks has a token to spare; or take the marks that only
+ * this set of keyslots has away. */
+void draft_mark_recovery(struct draft *draft, const struct luks *luks, int keyslot);
+void draft_unmark_recovery(struct draft *draft, const struct luks *luks, uint32_t keyslots);
+
 /* 0 is "dynamic". */
 void draft_set_area_bytes(struct draft *draft, uint64_t area_bytes);
