@@ -110,13 +110,23 @@ static int find_verb(struct arguments *arguments, const char **words, struct err
     return best.text ? error_hint(error, "did you mean \"%s\"?", best.text) : -EINVAL;
 }
 
+/* After the error has been set. flag may be null. */
+static int advise_on_usage(const struct verb *verb, const char *flag, struct error *error)
+{
+    char usage[128];
+    snprintf(usage, sizeof usage, flag ? "%s --%s" : "%s", verb->name, flag);
+    return error_hint(error, "%s", habit_advice(habits_of_usage, usage) ?: "");
+}
+
 static int take_operands(struct arguments *arguments, const char **words, struct error *error)
 {
     const struct verb *verb = arguments->verb;
     struct options *options = &arguments->options;
     for (const struct option_row *row = option_rows; row->name; row++)
-        if (option_given(options, row) && !option_is_for(row, verb->name))
-            return error_set(error, EINVAL, "%s does not take --%s", verb->name, row->name);
+        if (option_given(options, row) && !option_is_for(row, verb->name)) {
+            error_set(error, EINVAL, "%s does not take --%s", verb->name, row->name);
+            return advise_on_usage(verb, row->name, error);
+        }
     const char *usage = verb->operands;
     if (strncmp(usage, "IMAGE", strlen("IMAGE")) == 0)
         options->image.name = words[0];
@@ -130,9 +140,10 @@ static int take_operands(struct arguments *arguments, const char **words, struct
         count++;
         usage += length + (usage[length] == ' ');
     }
-    if (words[count])
-        return error_set(error, EINVAL, "%s has no use for \"%s\"", verb->name, words[count]);
-    return 0;
+    if (!words[count])
+        return 0;
+    error_set(error, EINVAL, "%s has no use for \"%s\"", verb->name, words[count]);
+    return advise_on_usage(verb, NULL, error);
 }
 
 /* What getopt_long returns for a long option, beyond all letters: this, plus its row's number. */

@@ -47,6 +47,7 @@ const char *closing_reason(const struct record *record)
 
 static int close_failed(struct record *record, bool force, struct error *error)
 {
+    record->supervised = false;
     record_load(record);
     int result = closing_clear_up(record, force, error);
     if (result == 0)

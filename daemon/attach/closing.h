@@ -3,8 +3,9 @@
 
 #include "daemon/attach/record.h"
 
-/* Returns 0 once the volume is gone and its key is wiped; after -EBUSY it is still open. The second
- * finds it as registry_select does. */
+/* Returns 0 once the volume is gone and its key is wiped; after -EBUSY it is still open. If it had
+ * failed, that is only a warning, and the record is left unsupervised. The second finds it as
+ * registry_select does. */
 int closing_run(struct record *record, bool force, struct error *error);
 int closing_run_named(const char *text, bool force, struct error *error);
 

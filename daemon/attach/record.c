@@ -34,7 +34,7 @@ static const struct field {
     FIELD(string, mount_point), FIELD(boolean, made_mount_point), FIELD(int, connections),
     FIELD(int, restarts), FIELD(int, failed_checks), FIELD(int, pid), FIELD(int, server_pid),
     FIELD(int, mount_namespace), FIELD(int, read_bytes), FIELD(int, written_bytes),
-    FIELD(int, failed_requests), FIELD(boolean, closes_on_unmount),
+    FIELD(int, failed_requests), FIELD(boolean, closes_on_unmount), FIELD(boolean, removable),
     /* clang-format on */
 };
 

@@ -88,6 +88,7 @@ static int attach(struct supervisor *supervisor, const struct image *image, stru
     disk_inspect(&link->disk, &image->data);
     record_describe(record, image);
     TEXT_COPY(record->route, route->name);
+    record->removable = link->disk.removable;
     record->discards = image->spec.allow_discards && route->passes_discards && !record->readonly;
     if (image->request.allow_discards && !route->passes_discards)
         report_warning("discards stay off: only the kernel route can pass them safely");
@@ -116,7 +117,7 @@ static int mount_job(void *context, struct error *error)
 {
     struct supervisor *supervisor = context;
     return mount_filesystem(&supervisor->record, &supervisor->request->mounting,
-                            supervisor->link.disk.removable, &supervisor->fuse2fs, error);
+                            &supervisor->fuse2fs, error);
 }
 
 static int ready_job(void *context, struct error *error)
@@ -314,6 +315,13 @@ static void supervise(struct supervisor *supervisor, const struct image *image,
     if (broken && !stays)
         run_close_job(supervisor, &error);
     detach(supervisor, outcome);
+    /* So does the record of one that closed itself and lost a write, since nobody has heard. */
+    if (!broken && outcome->result < 0 && supervisor->wish == WISH_CLOSE &&
+        supervisor->closer_count == 0) {
+        TEXT_COPY(record->failure, outcome->message);
+        mount_point_remove(record);
+        stays = true;
+    }
     if (stays) {
         unmount_bridge(record);
         record_save(record, &error);

@@ -20,7 +20,6 @@
 struct mount_task {
     const struct record *record;
     const struct mounting *mounting;
-    bool removable;
     struct identity found;
 };
 
@@ -144,11 +143,13 @@ static int inspect(const struct record *record, struct identity *found, struct e
 static int blame_filesystem(const struct mount_task *task, const char *options, struct error *error)
 {
     const struct record *record = task->record;
-    error_prefix(error, "%s opens, but its %s filesystem %s", record->title, task->found.type,
-                 options ? "is damaged or refuses these --options" : "is damaged");
+    error_prefix(error, "%s opens, but its %s filesystem is damaged%s%s", record->title,
+                 task->found.type, options ? " or refuses these --options, " : "", options ?: "");
     error_as(error, EUCLEAN);
-    return hint_to_repair(
-        record, "mounting with --readonly may let you copy the files out first; to mend it", error);
+    const char *first =
+        options ? "try without the options; if that fails too, to mend it"
+                : "mounting with --readonly may let you copy the files out first; to mend it";
+    return hint_to_repair(record, first, error);
 }
 
 static int blame_sector_size(const struct mount_task *task, struct error *error)
@@ -174,8 +175,7 @@ static char *join_options(const struct mount_task *task, const char *ours)
 {
     const char *theirs = task->mounting->options;
     return text_format("%s%s%s%s%s", task->record->readonly ? "ro" : "rw",
-                       task->removable ? ",nosuid,nodev" : "", ours, theirs ? "," : "",
-                       theirs ?: "");
+                       mount_default_flags(task->record), ours, theirs ? "," : "", theirs ?: "");
 }
 
 /* Returns the errno of the system call, unchanged, if that is what failed. */
@@ -274,16 +274,19 @@ static int mount_with_fuse2fs(const struct mount_task *task, struct helper *fuse
     return blame_filesystem(task, NULL, error);
 }
 
-int mount_filesystem(const struct record *record, const struct mounting *mounting, bool removable,
+int mount_filesystem(const struct record *record, const struct mounting *mounting,
                      struct helper *fuse2fs, struct error *error)
 {
-    struct mount_task task = { .record = record, .mounting = mounting, .removable = removable };
+    struct mount_task task = { .record = record, .mounting = mounting };
     int result = inspect(record, &task.found, error);
     if (result < 0)
         return result;
     result = route_of(record)->makes_block_device ? mount_in_kernel(&task, error)
                                                   : mount_with_fuse2fs(&task, fuse2fs, error);
     if (result == 0 && record->closes_on_unmount)
-        utab_add(record, mounting->remarks);
+        utab_add(record, record->mount_point, mounting->remarks);
+    if (result == 0 && mounting->options && !record->discards &&
+        mnt_optstr_get_option(mounting->options, "discard", NULL, NULL) == 0)
+        report_warning("discard does nothing without allow-discards and the kernel route");
     return result;
 }

@@ -25,6 +25,12 @@ struct mounting {
     bool closes_on_unmount;
 };
 
+/* The flags that a mount has unless its options override them. */
+static inline const char *mount_default_flags(const struct record *record)
+{
+    return record->removable ? ",nosuid,nodev" : "";
+}
+
 /* Refuse a record->mount_point that cannot or must not be mounted on. */
 int mount_point_check(const struct record *record, struct error *error);
 
@@ -35,5 +41,5 @@ int mount_point_make(struct record *record, struct error *error);
 void mount_point_remove(const struct record *record);
 
 /* Mount record->device there. Without a block device, that starts fuse2fs. */
-int mount_filesystem(const struct record *record, const struct mounting *mounting, bool removable,
+int mount_filesystem(const struct record *record, const struct mounting *mounting,
                      struct helper *fuse2fs, struct error *error);

@@ -13,13 +13,12 @@ static bool update(const char *target, struct libmnt_fs *mount)
            mnt_update_table(change, NULL) == 0;
 }
 
-void utab_add(const struct record *record, const char *remarks)
+void utab_add(const struct record *record, const char *path, const char *remarks)
 {
     if (!process_is_privileged())
         return;
     auto_release(mnt_unref_table) struct libmnt_table *table = mounts_read();
-    struct libmnt_fs *mount =
-        table ? mnt_table_find_target(table, record->mount_point, MNT_ITER_BACKWARD) : NULL;
+    struct libmnt_fs *mount = table ? mnt_table_find_target(table, path, MNT_ITER_BACKWARD) : NULL;
     if (mount && mnt_fs_append_options(mount, remarks) == 0 &&
         mnt_fs_append_options(mount, "helper=nbdcrypt") == 0 && update(NULL, mount))
         return;

@@ -4,8 +4,8 @@
 
 #include "daemon/attach/record.h"
 
-/* For the new mount on record->mount_point. remarks, further options to keep there, may be null. */
-void utab_add(const struct record *record, const char *remarks);
+/* For the volume's mount on path. remarks, further options to keep there, may be null. */
+void utab_add(const struct record *record, const char *path, const char *remarks);
 
-/* Once that mount has gone. */
+/* Once nothing is mounted on record->mount_point. */
 void utab_remove(const struct record *record);

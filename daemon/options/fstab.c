@@ -8,8 +8,10 @@
 #include <libmount.h>
 #include <string.h>
 
-/* The line's other fields say these, or mount(8) has a word of its own. */
-static const char *const foreign_keys[] = { "image", "mount", "options", "auto", "network", NULL };
+/* The line's other fields say these, or mount(8) has a word of its own, or they need the service.
+ */
+static const char *const foreign_keys[] = { "image",   "mount",          "options", "auto",
+                                            "network", "key-credential", NULL };
 
 static const struct option_row *find_ours(const char *name, bool has_value)
 {
@@ -46,6 +48,8 @@ static int take(struct fstab_line *line, const char *written, const char *value,
     char name[64];
     TEXT_COPY(name, written);
     text_lower(name);
+    for (char *next = name; name[0] != '_' && (next = strchr(next, '_'));)
+        *next = '-';
     const struct option_row *row = find_ours(name, value);
     if (row)
         return take_ours(line, row, value, error) < 0 ? error_prefix(error, "%s", name) : 0;
@@ -60,6 +64,8 @@ static int take(struct fstab_line *line, const char *written, const char *value,
     line->options.image.readonly |= strcmp(name, "ro") == 0;
     if (text_is_among(name, (const char *[]){ "ro", "rw", NULL }))
         return 0;
+    if (strcmp(name, "trusted") == 0) /* mount(8) takes these two for defaults, and drops them */
+        written = "suid,dev";
     return mnt_optstr_append_option(rest, written, value) < 0 ? error_no_memory(error) : 0;
 }
 

@@ -60,7 +60,7 @@ const struct habit habits_of_verbs[] = {
 
 const struct habit habits_of_flags[] = {
     ADVICE("--test-passphrase", "run: nbdcrypt key test IMAGE"),
-    ADVICE("--batch-mode", "use --force, or -q"),
+    ADVICE("--batch-mode", "use --force, or -q; with a command that asks nothing, leave it out"),
     ADVICE("--new-keyfile", "use --new-key-file"),
     ADVICE("--new-key-slot", "use --key-slot, which places the key that key add makes"),
     ADVICE("--header-backup-file", "name the file last: nbdcrypt header backup|restore IMAGE FILE"),
@@ -73,6 +73,8 @@ const struct habit habits_of_flags[] = {
     ADVICE("--refresh", REOPEN),
     ADVICE("--persistent", "format keeps --allow-discards in the header; enable keeps any option"),
     BOTH("--token-only", "--token-id", TOKENS),
+    ADVICE("--token-type", TOKENS),
+    BOTH("--disable-locks", "--shared", NEEDLESS),
     BOTH("--verify-passphrase", "-y", "a new passphrase is always asked twice: leave it out"),
     BOTH("--tries", "-T", "a terminal gets three tries: leave it out"),
     BOTH("--timeout", "-t", "use --key-timeout, which limits a token, a command or an agent"),
@@ -93,9 +95,25 @@ const struct habit habits_of_flags[] = {
     { 0 },
 };
 
+const struct habit habits_of_usage[] = {
+    BOTH("key add", "key change", "a new key file follows --new-key-file"),
+    BOTH("format", "key remove", "a key file follows --key-file"),
+    ADVICE("open --options", "for cryptsetup's -o, use --offset"),
+    ADVICE("open --hash", "plain mode takes the raw key, and LUKS has its own hash: leave it out"),
+    ADVICE("open --force", "open asks nothing: leave it out"),
+    { 0 },
+};
+
 const struct habit habits_of_crypttab[] = {
     BOTH("luks", "initramfs", NEEDLESS),
     BOTH("tries", "headless", NEEDLESS),
+    BOTH("no-read-workqueue", "no-write-workqueue", NEEDLESS),
+    BOTH("same-cpu-crypt", "submit-from-crypt-cpus", NEEDLESS),
+    BOTH("tpm2-device", "fido2-device", "of all tokens, only clevis's work; see nbdcrypt.conf(5)"),
+    ADVICE("key-credential", "only a service gets credentials: use nbdcrypt enable"),
+    ADVICE("network", "use _netdev"),
+    ADVICE("size", "use key-size"),
+    ADVICE("hash", "plain mode takes the raw key, and LUKS has its own hash: leave it out"),
     ADVICE("plain", "use type=plain"),
     ADVICE("keyslot", "use key-slot"),
     ADVICE("keyscript", "use key-command"),

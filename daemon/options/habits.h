@@ -11,5 +11,8 @@ struct habit {
 /* Each ends in an empty row. A flag has its dashes. */
 extern const struct habit habits_of_verbs[], habits_of_flags[], habits_of_crypttab[];
 
+/* For a verb of ours with an operand too many, or with a flag that it does not take. */
+extern const struct habit habits_of_usage[];
+
 /* NULL if there is none. Letter case counts only in a flag. */
 const char *habit_advice(const struct habit *habits, const char *word);

@@ -57,6 +57,14 @@ int settings_path(const char *name, char **path, struct error *error)
     return result;
 }
 
+bool settings_are_meant(const char *word)
+{
+    auto_free char *path = NULL;
+    struct stat status;
+    return lstat(word, &status) < 0 && settings_path(word, &path, &(struct error){ 0 }) == 0 &&
+           lstat(path, &status) == 0;
+}
+
 static void define_keys(struct config *config)
 {
     for (const struct option_row *row = option_rows; row->name; row++)

@@ -28,6 +28,9 @@ int settings_check_writable(struct error *error);
 /* Check a name, and give the path of its file, to free. */
 int settings_path(const char *name, char **path, struct error *error);
 
+/* Whether an IMAGE operand is the name of a configured volume, and of no file. */
+bool settings_are_meant(const char *word);
+
 /* From the name's file; or, unless it is null, from text that is meant for that file. */
 int settings_load(struct settings **settings, const char *name, const char *text,
                   struct error *error);

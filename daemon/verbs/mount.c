@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "daemon/attach/closing.h"
+#include "daemon/options/settings.h"
 #include "daemon/route/route.h"
 #include "daemon/system/foreground.h"
 #include "daemon/system/process.h"
@@ -23,7 +24,8 @@ static int cut_off(struct record *record, struct error *error)
         return result;
     }
     error_prefix(error, "%s was closed by force", record->name);
-    return error_hint(error, "have the command wait for all that it starts");
+    return error_hint(error,
+                      "when the command ends, nothing that it started may still use the mount");
 }
 
 /* The supervisor is our child, so its end tells how the volume fared, whoever closed it. */
@@ -61,6 +63,11 @@ static int run(const struct options *given, struct error *error)
 {
     struct options options = *given;
     struct record record;
+    if (settings_are_meant(options.image.name))
+        return error_set(error, ENOENT,
+                         "%s is a configured volume, and no image" HINT
+                         "run: sudo nbdcrypt open %s",
+                         options.image.name, options.image.name);
     options.attach.mounting.point = options.operands[1];
     int result = attach_in_background(&record, options, options.image.name, error);
     if (result < 0)

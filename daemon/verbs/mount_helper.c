@@ -9,6 +9,7 @@
 #include "daemon/image/probe.h"
 #include "daemon/mount/footprint.h"
 #include "daemon/mount/unmount.h"
+#include "daemon/mount/utab.h"
 #include "daemon/options/fstab.h"
 #include "daemon/system/mounts.h"
 #include "daemon/system/report.h"
@@ -47,26 +48,29 @@ static int check_outcome(struct libmnt_context *context, int result, struct erro
                      mnt_context_get_target(context), text);
 }
 
-/* Only the filesystem's options can change. Those that it has now come first. */
-static int remount(const struct fstab_line *line, struct error *error)
+/* Only the filesystem's options can change. mount(8) gives all that are to hold. */
+static int remount(const struct fstab_line *line, const struct record *record, struct error *error)
 {
+    const char *directory = line->options.attach.mounting.point;
+    if (!record)
+        return error_set(error, ENOENT, "no volume is mounted on %s", directory);
     auto_release(mnt_free_context) struct libmnt_context *context = mnt_new_context();
-    if (!context || mnt_context_disable_helpers(context, true) < 0 ||
-        mnt_context_set_optsmode(context, MNT_OMODE_MTAB | MNT_OMODE_PREPEND) < 0 ||
-        mnt_context_set_target(context, line->options.attach.mounting.point) < 0 ||
-        mnt_context_set_options(context, line->for_filesystem) < 0 ||
-        mnt_context_append_options(context, line->options.image.readonly ? "ro" : "rw") < 0)
+    auto_free char *options = text_format("%s%s,%s", line->options.image.readonly ? "ro" : "rw",
+                                          mount_default_flags(record), line->for_filesystem);
+    if (!context || !options || mnt_context_disable_helpers(context, true) < 0 ||
+        mnt_context_set_optsmode(context, MNT_OMODE_NOTAB) < 0 ||
+        mnt_context_set_target(context, directory) < 0 ||
+        mnt_context_set_options(context, options) < 0)
         return error_no_memory(error);
+    if (record->readonly)
+        report_note("%s was opened read-only, and stays so until it is unmounted", record->name);
     return check_outcome(context, mnt_context_mount(context), error);
 }
 
 /* mount -a cannot tell, because the kernel lists the mount under the volume's device. */
-static bool is_mounted(const struct image_request *image, const char *directory)
+static bool is_as_wanted(struct record *record, const struct image_request *image)
 {
-    auto_clear(registry_clear) struct registry registry = { 0 };
-    registry_read(&registry, &(struct error){ 0 });
-    struct record *record = registry_find_mounted(&registry, directory);
-    auto_free char *title = record ? place_name(record->backing, image->partition) : NULL;
+    auto_free char *title = place_name(record->backing, image->partition);
     return title && strcmp(title, record->title) == 0 && record->supervised &&
            record->readonly == image->readonly && registry_is_backing(record, image->name);
 }
@@ -91,10 +95,15 @@ static int mount_volume(int count, char **words, struct error *error)
     result = fstab_parse(&line, words[optind], directory, mnt_context_get_options(context), error);
     if (result < 0 || mnt_context_is_fake(context))
         return result;
+    auto_clear(registry_clear) struct registry registry = { 0 };
+    if ((result = registry_read(&registry, error)) < 0)
+        return result;
+    struct record *mounted = registry_find_mounted(&registry, directory);
     if (line.remount)
-        return remount(&line, error);
-    if (is_mounted(image, directory) || (line.nofail && is_absent(image->name)))
+        return remount(&line, mounted, error);
+    if ((mounted && is_as_wanted(mounted, image)) || (line.nofail && is_absent(image->name)))
         return 0;
+    registry_clear(&registry); /* the supervisor would keep it for life */
 
     /* After the whole mount point, as systemd does: drives change their names, and two lines that
      * are mounted at once must not pick the same. */
@@ -113,12 +122,21 @@ static int close_unless_mounted(struct record *record, struct error *error)
 {
     auto_clear(footprint_clear) struct footprint footprint = { 0 };
     int result = footprint_read(&footprint, record, error);
-    if (result == 0 && footprint.mount_count > 0)
-        report_note("%s stays open while it is mounted on %s", record->name,
-                    mnt_fs_get_target(footprint.mounts[0]));
-    else if (result == 0 && (result = closing_run(record, false, error)) == -EBUSY)
-        error_prefix(error, "%s is unmounted, but stays open until it is free", record->name);
-    return result;
+    if (result < 0)
+        return result;
+    if (footprint.mount_count > 0) {
+        const char *next = mnt_fs_get_target(footprint.mounts[0]);
+        report_note("%s stays open while it is mounted on %s", record->name, next);
+        utab_add(record, next, NULL);
+        return 0;
+    }
+    if ((result = closing_run(record, false, error)) == -EBUSY)
+        return error_prefix(error, "%s is unmounted, but stays open until it is free",
+                            record->name);
+    if (result < 0 || record->supervised || record->readonly)
+        return result;
+    return error_set(error, EIO, "%s did not close cleanly" HINT "run: %snbdcrypt check %s",
+                     record->name, process_sudo(), record->words);
 }
 
 /* The unmounting is ours, and not the supervisor's, so that umount takes away only what it was told

@@ -6,7 +6,6 @@
 #include "daemon/verbs/attach.h"
 #include "daemon/verbs/verb.h"
 
-#include <sys/stat.h>
 #include <time.h>
 
 static void announce(const struct record *record)
@@ -64,17 +63,14 @@ static int open_configured(const struct options *given, struct error *error)
     }
     if (result < 0)
         return result;
-    return is_changed || !systemctl_is_available() ? open_here(&options, error)
-                                                   : start_service(settings->name, error);
-}
-
-/* A file of that name comes first. */
-static bool is_configured(const char *word)
-{
-    auto_free char *path = NULL;
-    struct stat status;
-    return lstat(word, &status) < 0 && settings_path(word, &path, &(struct error){ 0 }) == 0 &&
-           lstat(path, &status) == 0;
+    if (!is_changed && systemctl_is_available())
+        return start_service(settings->name, error);
+    if (options.key.credential)
+        return error_set(error, EINVAL,
+                         "only the service of %s gets its credential" HINT
+                         "give no other options, or give --key-file too",
+                         settings->name);
+    return open_here(&options, error);
 }
 
 static int run(const struct options *given, struct error *error)
@@ -86,7 +82,7 @@ static int run(const struct options *given, struct error *error)
     int result = name ? option_set(&options, option_named("name"), name, error) : 0;
     if (result < 0)
         return result;
-    return (is_configured(options.image.name) ? open_configured : open_here)(&options, error);
+    return (settings_are_meant(options.image.name) ? open_configured : open_here)(&options, error);
 }
 
 const struct verb verb_open = {

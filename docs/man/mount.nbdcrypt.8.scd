@@ -22,8 +22,10 @@ UUID=... /mnt/usb nbdcrypt key-file=/root/usb.key,nofail 0 0
 
 Unmounting closes the volume and wipes its key, and returns once the data is on
 the disk. While the volume is mounted elsewhere too, it is only written out. It
-closes by itself within seconds of its last use: so also after *umount -l*, and
-for a user other than root, for whom *umount* does not wait.
+closes by itself within seconds of its last use. That is also so, and *umount*
+does not wait, with *-l*, for a user other than root, and once a copy of the
+mount in another namespace has been unmounted. If a write is lost then,
+*nbdcrypt status* shows the volume as failed.
 
 Without a key, the terminal is asked for the passphrase; when systemd mounts,
 its password agents are. systemd waits for the filesystems that hold the key
@@ -34,7 +36,7 @@ boot or by *x-systemd.automount*.
 # OPTIONS
 
 The settings of *nbdcrypt.conf*(5) are options, except *image*, *mount*,
-*options*, *auto* and *network*. A switch needs no value. Put a value that has a
+*options*, *auto*, *network* and *key-credential*. A switch needs no value. Put a value that has a
 comma in double quotes. Every user can read fstab and the helper's command
 line, so keep secrets out of *key-command*.
 
@@ -43,6 +45,10 @@ line, so keep secrets out of *key-command*.
 
 *ro*
 	Opens the volume read-only too.
+
+*trusted*
+	What lies on removable media or on another machine is mounted *nosuid,nodev*,
+	unless this is given. *mount* does not pass *suid* and *dev* on.
 
 *remount*
 	Changes only the filesystem's options.

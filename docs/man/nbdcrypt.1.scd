@@ -396,7 +396,8 @@ with one. *--key-file -* at a terminal passes them over.
 *--auto-close*
 	Close the volume once it is no longer mounted. For root, *umount*(8) then
 	returns only when the data is on the disk; see *mount.nbdcrypt*(8). Without
-	root it returns earlier, so use *close* before you copy or unplug the image.
+	root it returns earlier, so use *close* in its place before you copy or unplug
+	the image.
 
 *--from* _FILE_, *--to* _FILE_
 	The plaintext of *import* and *export*. *-* is standard input or output.

@@ -4,7 +4,7 @@ import os
 import random
 
 import pytest
-from attach.driving import status
+from attach.driving import eventually, has_ended, status
 from support import KIB, MIB, Volume, nbdcrypt, run, tool
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root to mount a small tmpfs")
@@ -88,3 +88,14 @@ def test_the_first_failed_write_stops_all_later_ones(place, small, name, route):
     assert "the disk is full" in nbdcrypt("close", name, status=4).err
     assert disk.read()[:65536] == bytes(65536)
     nbdcrypt("serve", *disk.arguments, "--run", "true")
+
+
+def test_a_volume_that_closes_itself_keeps_the_news_of_a_lost_write(place, small, name):
+    disk = Volume.format(small / f"{name}.img", "--filesystem", "ext4", size=64 * MIB)
+    nbdcrypt("mount", *disk.arguments, place / "mnt", "--route", "fuse", "--auto-close")
+    supervisor = status(name)["pid"]
+    run("dd", "if=/dev/zero", f"of={place}/mnt/file", "bs=1M", "count=30", status=None)
+    run("fusermount3", "-u", place / "mnt")
+    eventually(lambda: has_ended(supervisor))
+    assert status(name)["state"] == "failed" and not (place / "mnt").exists()
+    assert "full" in nbdcrypt("close", name).err

@@ -4,6 +4,7 @@ Those two find a helper only in /sbin, so test_kernel.py tries them in its guest
 """
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from attach.driving import (
     stored,
     volumes,
 )
-from support import NBDCRYPT, PASSPHRASE, nbdcrypt, run
+from support import MIB, NBDCRYPT, PASSPHRASE, Volume, nbdcrypt, run
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mount(8) is root's")
 
@@ -73,21 +74,44 @@ def test_the_last_mount_closes_it(place, disk):
     run("mount", "--bind", "mnt", "twin")
     assert f"stays open while it is mounted on {place}/twin" in umount().err
     assert status(shown["name"])["state"] == "open"
-    run("umount", "twin")
+    assert "helper=nbdcrypt" in flags_of("twin")
+    run("umount", "--internal-only", "twin")
     eventually(lambda: has_ended(shown["pid"]))
     assert_nothing_left(place, disk)
 
 
-def test_a_remount_changes_only_what_it_is_told_to(disk):
+def test_a_remount_sets_and_clears_flags(disk):
     options = f"key-file={disk.key_file},noatime"
     mount(disk.path, f"{options},nodev")
     mount(disk.path, f"ro,remount,{options}")
-    assert {"ro", "nodev", "noatime", "helper=nbdcrypt"} <= flags_of("mnt")
+    assert flags_of("mnt") == {"ro", "noatime", "helper=nbdcrypt"}
     mount(disk.path, f"rw,remount,{options}")
     Path("mnt/file").touch()
     assert has_note()
     nbdcrypt("close", "mnt")
     assert not has_note()
+
+
+def test_umount_fails_if_the_volume_has(place, disk, name):
+    mount(disk.path, f"key-file={disk.key_file},name={name}")
+    supervisor = status(name)["pid"]
+    os.kill(supervisor, signal.SIGKILL)
+    eventually(lambda: has_ended(supervisor))
+    assert "did not close cleanly" in umount(status=32).err
+    assert volumes() == [] and not mounts_under(place)
+
+
+def test_what_is_removable_must_be_trusted_in_so_many_words(place, name):
+    outer = Volume.format(place / "outer.img", "--filesystem=ext4", size=16 * MIB)
+    nbdcrypt("mount", *outer.arguments, "outer", "--route=fuse", "--name", name)
+    header = ("--header", place / "header")
+    inner = Volume.format(place / "outer/a.img", "--filesystem=ext4", *header, size=4 * MIB)
+    options = f"key-file={inner.key_file},header={header[1]}"
+    assert "discard does nothing" in mount(inner.path, f"{options},discard,trusted").err
+    assert not {"nosuid", "nodev"} & flags_of("mnt")
+    mount(inner.path, f"{options},remount")
+    assert {"nosuid", "nodev"} <= flags_of("mnt")
+    umount()
 
 
 @pytest.mark.full
@@ -120,6 +144,8 @@ def test_only_auto_close_closes_after_unmounting(place, disk, name):
         ("keyfile=/key", 1, "did you mean key-file?"),
         ("luks", 1, "leave it out"),
         ("keyscript=/script", 1, "use key-command"),
+        ("key-credential=a", 1, "use nbdcrypt enable"),
+        ("key_slot=x", 1, "from 0 to 31"),
         ("key-file", 1, "write key-file=FILE"),
         ("key-slot=32", 1, "from 0 to 31"),
         ("allow-discards=perhaps", 1, "allow-discards: "),

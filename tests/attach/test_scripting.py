@@ -101,6 +101,7 @@ def test_open_takes_the_name_of_a_configured_volume(place, disk, name, monkeypat
     shown = status(name)
     assert (shown["device"], shown["mount_points"]) == (device, [f"{place}/m"])
     assert shown["readonly"]
+    assert f"nbdcrypt open {name}" in nbdcrypt("mount", name, "elsewhere", status=4).err
     Path(name).touch()
     nbdcrypt("close", name)
     assert "LUKS" in nbdcrypt("open", name, status=4).err

@@ -31,6 +31,8 @@ def test_the_common_flags_have_hints():
         assert not hint("open", "image", flag).startswith("see:"), flag
     assert "key test" in hint("luksOpen", "--test-passphrase", "image")
     assert "--key-size" in hint("format", "-s512", "image")
+    assert "--offset" in hint("open", "image", "-o", "2048")
+    assert "--new-key-file" in hint("key", "add", "image", "new.key")
     assert "key add" in hint("luksAddKey", "image", "new.key")
 
 
