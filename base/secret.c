@@ -50,6 +50,18 @@ void secret_free(struct secret *secret)
     sodium_free(secret);
 }
 
+void *secret_pages(size_t bytes)
+{
+    size_t page_bytes = sysconf(_SC_PAGESIZE);
+    if (bytes > SIZE_MAX / 2)
+        return NULL;
+    bytes = round_up(bytes, page_bytes);
+    void *pages = aligned_alloc(page_bytes, bytes);
+    if (pages && sodium_mlock(pages, bytes) < 0)
+        lock_failed = true;
+    return pages;
+}
+
 bool secret_lock_failed(void)
 {
     return lock_failed;

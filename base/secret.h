@@ -20,6 +20,10 @@ struct secret *secret_random(size_t bytes);
 void secret_free(struct secret *secret);
 DEFINE_RELEASE(struct secret *, secret_free);
 
+/* For a library that wipes and frees a key's memory itself: like malloc, but whole pages that are
+ * locked and out of core dumps. They stay so when they are freed. */
+void *secret_pages(size_t bytes);
+
 /* Whether the system ever refused to lock a secret, which may then reach swap. */
 bool secret_lock_failed(void);
 

@@ -1,14 +1,14 @@
 #include "volume/sector_cipher.h"
 
-#include "volume/sector_cipher_aes.h"
+#include "volume/sector_cipher_narrow.h"
 
 #define IV_UNIT_BYTES 512
 
-/* One of state and aes is set. */
+/* One of state and narrow is set. */
 struct sector_cipher {
     struct secret *state;
-    struct aes_sectors *aes;
-    const char *simd_kernel;
+    struct narrow_sectors *narrow;
+    const char *simd_kernel;  /* with state */
     struct sector_run origin; /* an empty run at sector 0 */
 };
 
@@ -66,8 +66,7 @@ int sector_cipher_new(struct sector_cipher **made, const struct volume_spec *spe
     if (parsed.kind == CIPHER_WIDE) {
         result = key_wide(cipher, parsed.wide, key, error);
     } else {
-        cipher->simd_kernel = "openssl";
-        result = aes_sectors_new(&cipher->aes, parsed.kind, key, error);
+        result = narrow_sectors_new(&cipher->narrow, &parsed.narrow, key, error);
     }
     secret_wipe_stack();
     if (result < 0)
@@ -81,13 +80,13 @@ void sector_cipher_free(struct sector_cipher *cipher)
     if (!cipher)
         return;
     secret_free(cipher->state);
-    aes_sectors_free(cipher->aes);
+    narrow_sectors_free(cipher->narrow);
     free(cipher);
 }
 
 const char *sector_cipher_simd_kernel(const struct sector_cipher *cipher)
 {
-    return cipher->simd_kernel;
+    return cipher->narrow ? narrow_sectors_library(cipher->narrow) : cipher->simd_kernel;
 }
 
 static struct sector_run run_at(const struct sector_cipher *cipher, uint64_t first_sector,
@@ -103,8 +102,8 @@ int sector_cipher_encrypt(struct sector_cipher *cipher, uint8_t *out, const uint
                           uint64_t first_sector, size_t sector_count)
 {
     struct sector_run run = run_at(cipher, first_sector, sector_count);
-    if (cipher->aes)
-        return aes_sectors_apply(cipher->aes, AES_SECTORS_ENCRYPT, out, in, &run);
+    if (cipher->narrow)
+        return narrow_sectors_apply(cipher->narrow, BLOCK_ENCRYPT, out, in, &run);
     cipher_encrypt_sectors(cipher->state->data, out, in, &run);
     return 0;
 }
@@ -113,8 +112,8 @@ int sector_cipher_decrypt(struct sector_cipher *cipher, uint8_t *out, const uint
                           uint64_t first_sector, size_t sector_count)
 {
     struct sector_run run = run_at(cipher, first_sector, sector_count);
-    if (cipher->aes)
-        return aes_sectors_apply(cipher->aes, AES_SECTORS_DECRYPT, out, in, &run);
+    if (cipher->narrow)
+        return narrow_sectors_apply(cipher->narrow, BLOCK_DECRYPT, out, in, &run);
     cipher_decrypt_sectors(cipher->state->data, out, in, &run);
     return 0;
 }

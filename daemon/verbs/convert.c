@@ -215,7 +215,8 @@ int convert_choose_cipher(const struct options *options, const char *usual,
                           struct cipher_spec *cipher, size_t *key_bytes, struct error *error)
 {
     const struct encryption *wanted = &options->image.encryption;
-    if (cipher_spec_parse(cipher, wanted->cipher ?: usual, error) < 0)
+    if ((wanted->cipher ? cipher_spec_parse_new(cipher, wanted->cipher, error)
+                        : cipher_spec_parse(cipher, usual, error)) < 0)
         return error_as(error, EINVAL);
     if (cipher->kind == CIPHER_AUTHENTICATED)
         return error_set(error, ENOTSUP,

@@ -48,7 +48,7 @@ static int choose_cipher(struct cipher_spec *cipher, const struct options *optio
                          struct error *error)
 {
     const char *usual = options->authenticated ? aead_at(0)->name : cipher_spec_name_at(0);
-    if (cipher_spec_parse(cipher, options->image.encryption.cipher ?: usual, error) < 0)
+    if (cipher_spec_parse_new(cipher, options->image.encryption.cipher ?: usual, error) < 0)
         return error_as(error, EINVAL);
     if (!options->authenticated || cipher->kind == CIPHER_AUTHENTICATED)
         return 0;

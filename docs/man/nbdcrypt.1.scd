@@ -303,6 +303,10 @@ with one. *--key-file -* at a terminal passes them over.
 	no deployment, in code that nobody has audited. *riv* and *otr* have 128-bit
 	keys, and NEC holds patents on OTR.
 
+	Existing volumes also open with *aes*, *serpent* or *twofish* (but for its
+	192-bit keys), in *xts* or *cbc*, with the IV *plain*, *plain64*, *benbi* or
+	*essiv:*_HASH_, as in *serpent-xts-plain64*. Those are not offered for new ones.
+
 *--authenticated*
 	Make changed data an I/O error instead of noise. Picks *adiantum-ae*, and takes
 	9 MiB and 0.8% more room. An older copy of a sector is not detected. Writing a

@@ -26,18 +26,36 @@ VOLUMES = {
     "adiantum-detached": "--sector-size 512 --pbkdf argon2i",
     "adiantum-ae-512": "--cipher adiantum-ae --sector-size 512",
 }
+# Ciphers that only open, and the bytes of their keys. The IVs pass 2^32 within the volume.
+NARROW_VOLUMES = {
+    "plain-aes-192-xts": ("aes-xts-plain64", 48),
+    "plain-aes-cbc": ("aes-cbc-plain", 32),
+    "plain-serpent-xts": ("serpent-xts-plain64", 64),
+    "plain-serpent-cbc": ("serpent-cbc-essiv:sha1", 21),
+    "plain-twofish-xts": ("twofish-xts-benbi", 32),
+    "plain-twofish-cbc": ("twofish-cbc-essiv:wp256", 32),
+}
+NARROW_SKIP = 2**32 - 2
 # Plain mode has no header, and so takes its options every time.
 PLAIN_VOLUMES = {
     f"plain-{cipher}-512": f"--type plain --cipher {cipher} --sector-size 512 --skip 4294967292"
     for cipher in CIPHERS
     if cipher not in AUTHENTICATED_CIPHERS
 } | {"plain": "--type plain"}
-RAW_KEY = bytes(range(32))
+PLAIN_VOLUMES |= {
+    name: f"--type plain --cipher {cipher} --sector-size 512 --skip {NARROW_SKIP}"
+    for name, (cipher, _) in NARROW_VOLUMES.items()
+}
+
+
+def raw_key(name):
+    return bytes(range(NARROW_VOLUMES[name][1] if name in NARROW_VOLUMES else 32))
 
 
 def plaintext(name):
-    """Three sectors; with small authenticated ones, enough to reach a second block of entries."""
-    return hashlib.shake_128(name.encode()).digest(68 * KIB if "ae-512" in name else 12 * KIB)
+    """A few sectors; with small authenticated ones, enough to reach a second block of entries."""
+    size = 68 * KIB if "ae-512" in name else 2 * KIB if name in NARROW_VOLUMES else 12 * KIB
+    return hashlib.shake_128(name.encode()).digest(size)
 
 
 def files(name):
@@ -48,7 +66,7 @@ def volume_in(folder, name):
     image, *header = (folder / file for file in files(name))
     key = folder / "key"
     key.touch(0o600)
-    key.write_bytes(RAW_KEY if name in PLAIN_VOLUMES else PASSPHRASE)
+    key.write_bytes(raw_key(name) if name in PLAIN_VOLUMES else PASSPHRASE)
     options = ("--header", *header) if header else PLAIN_VOLUMES.get(name, "").split()
     return Volume(image, key, tuple(options))
 

@@ -18,7 +18,7 @@ TARGETS = {
     "size": [],
     "config": [],
 }
-LIBRARIES = ("libargon2", "json-c", "libcrypto", "libsodium", "inih")
+LIBRARIES = ("libargon2", "json-c", "libcrypto", "libgcrypt", "libsodium", "inih")
 RULES = """
 sanitize = -g -fsanitize=address,undefined -fno-sanitize-recover=all
 rule compile

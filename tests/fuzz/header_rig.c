@@ -78,7 +78,8 @@ static void check_description(const struct luks *luks)
     require(spec.offset_bytes <= INT64_MAX && spec.area_bytes <= INT64_MAX - spec.offset_bytes);
     require(spec.sector_bytes >= 512 && spec.sector_bytes <= VOLUME_MAX_SECTOR_BYTES);
     require(spec.area_bytes % spec.sector_bytes == 0);
-    require(cipher_spec_parse(&cipher, spec.cipher, &error) == 0 && !strstr(spec.cipher, "null"));
+    require(cipher_spec_parse(&cipher, spec.cipher, &error) == 0 &&
+            !strstr(cipher.luks_name, "null"));
 }
 
 /* The keyslots hold noise, so none may open. */

@@ -18,6 +18,10 @@ CIPHERS = [
     "capi:xts(aes)-plain64",
     "capi:adiantum(xchacha12,aes)-plain",
     "capi:essiv(cbc(aes),sha256)-plain",
+    "twofish",
+    "serpent:1-xts-benbi:sha256",
+    "capi:xts(ecb(twofish-generic))-essiv:sha3-256",
+    "capi:cbc-aes-aesni-plain64",
     "nbdcrypt-otr-auth1",
     "cipher_null-ecb",
 ]
@@ -85,6 +89,9 @@ WORDS = {
         *CONVERSION_WORDS,
         *("argon2i", "reencrypt", "dynamic", "sha512", "null", "[]", "{}"),
     ],
-    "cipher_name": ["-plain", "-plain64", "capi:", "xchacha8", "hpolyc", "tct1", "-auth1"],
+    "cipher_name": [
+        *("-plain", "-plain64", "capi:", "xchacha8", "hpolyc", "tct1", "-auth1"),
+        *("-benbi", "-essiv:", "essiv(", "serpent", "cbc", ":1", "md5", "sha1", "-generic"),
+    ],
     "config": re.findall(r'"([a-z-]{3,})"', (ROOT / "tests/fuzz/config.c").read_text()),
 }

@@ -1,9 +1,10 @@
-/* More threads than OpenSSL contexts share one cipher: each must get what one thread alone gets,
- * and no call may allocate. */
+/* More threads than a library's contexts share one cipher: each must get what one thread alone
+ * gets, and no call may allocate. */
 #include "tests/auth/dice.h"
 #include "tests/auth/rig.h"
 #include "volume/sector_cipher.h"
 
+#include <gcrypt.h>
 #include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -25,6 +26,11 @@ static void *counted_malloc(size_t bytes, __attribute__((unused)) const char *fi
 {
     allocations++;
     return malloc(bytes);
+}
+
+static void *counted_gcrypt_malloc(size_t bytes)
+{
+    return counted_malloc(bytes, NULL, 0);
 }
 
 static void *work(void *argument)
@@ -53,6 +59,9 @@ int main(int argc, char **argv)
     snprintf(spec.cipher, sizeof spec.cipher, "%s", argv[1]);
     auto_release(secret_free) struct secret *key = secret_random(32);
     REQUIRE(sector_cipher_new(&cipher, &spec, key, &error) == 0, "%s", error.message);
+    gcry_set_allocation_handler(counted_gcrypt_malloc, counted_gcrypt_malloc, NULL, NULL, NULL);
+    if (strcmp(sector_cipher_simd_kernel(cipher), "libgcrypt") == 0)
+        gcry_free(gcry_malloc(1));
     REQUIRE(allocations > 0, "allocations are not being counted");
     allocations = 0;
     dice_fill(&(struct dice){ 0 }, plaintext, sizeof plaintext);
@@ -67,7 +76,7 @@ int main(int argc, char **argv)
     }
     for (size_t i = 0; i < THREAD_COUNT; i++)
         pthread_join(threads[i], NULL);
-    REQUIRE(allocations == 0, "OpenSSL allocated %lu times", (unsigned long)allocations);
+    REQUIRE(allocations == 0, "the library allocated %lu times", (unsigned long)allocations);
     sector_cipher_free(cipher);
     return 0;
 }

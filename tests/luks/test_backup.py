@@ -265,13 +265,11 @@ def test_a_volume_that_only_cryptsetup_opens_is_restored(kind, tmp):
     path = luks_format(tmp / "disk.img", "--type", "luks1" if kind == "luks1" else "luks2").path
     integrity = {"type": "hmac(sha256)", "journal_encryption": "none", "journal_integrity": "none"}
     if kind == "luks1":
-        header.write_at(path, 8, b"serpent\0")
+        header.write_at(path, 8, b"cast6\0")
     else:
         with header.editing(path) as metadata:
             metadata["segments"]["0"] |= (
-                {"encryption": "serpent-xts-plain64"}
-                if kind == "luks2"
-                else {"integrity": integrity}
+                {"encryption": "cast6-xts-plain64"} if kind == "luks2" else {"integrity": integrity}
             )
     assert "not supported" in info(path, status=4)["unsupported"]
     with untouched(path):

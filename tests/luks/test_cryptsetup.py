@@ -239,6 +239,6 @@ def test_formatting_leaves_nothing_of_an_old_header(tmp):
     assert not any(header.read_at(path, end, 16 * MIB - end))
 
 
-@pytest.mark.parametrize("cipher", ["aes-xts", ESSIV])
-def test_openssl_ciphers_are_thread_safe_and_never_allocate(cipher):
+@pytest.mark.parametrize("cipher", ["aes-xts", ESSIV, "twofish-xts-essiv:sha256"])
+def test_library_ciphers_are_thread_safe_and_never_allocate(cipher):
     run(BUILD / "tests/luks/sector-cipher-threads", cipher)

@@ -79,9 +79,9 @@ def set_field(path, field, value):
         ("segments.1", {"type": "linear", "offset": "0", "size": "512"}, "several segments"),
         ("segments.0.encryption", "cipher_null-ecb", "cipher_null-ecb"),
         ("segments.0.encryption", "capi:ecb(cipher_null)-plain64", "cipher_null"),
-        ("segments.0.encryption", "serpent-xts-plain64", "serpent-xts-plain64"),
+        ("segments.0.encryption", "camellia-xts-plain64", "camellia-xts-plain64"),
         ("segments.0.encryption", "aes-xts-plain64be", "plain64be"),
-        ("segments.0.encryption", "aes-cbc-plain", "aes-cbc-plain"),
+        ("segments.0.encryption", "aes-cbc-plain", "512 bits"),
         ("segments.0.encryption", "aes-xts", "'aes-xts'"),
         ("segments.0.encryption", "aes-xts-plain64\0x", "contains a NUL"),
         ("segments.0.encryption", "xchacha12,aes-adiantum-plain64", "512 bits"),
@@ -110,7 +110,7 @@ def set_field(path, field, value):
         ("digests.0.keyslots", ["00"], "does not exist"),
         ("keyslots.0.type", "tpm", "keyslot type 'tpm'"),
         ("keyslots.0.key_size", 0, "is zero"),
-        ("keyslots.0.key_size", 48, "384 bits"),
+        ("keyslots.0.key_size", 40, "320 bits"),
         ("keyslots.0.key_size", 2**32 - 1, "too small for the key"),
         ("keyslots.0.af.stripes", 1, "1 stripes"),
         ("keyslots.0.af.type", "other", "splitter 'other'"),
@@ -165,7 +165,7 @@ def test_forged_binary_header_is_refused(offset, value, saying, luks2):
     "offset, value, saying",
     [
         (4, b"\xde\xad", "reencryption in progress"),
-        (8, b"twofish\0", "twofish-xts-plain64"),
+        (8, b"cast6\0", "cast6-xts-plain64"),
         (8, b"cipher_null\0", "cipher_null"),
         (8, b"x" * 96, "x" * 32),
         (72, b"md5\0", "md5"),
@@ -252,8 +252,8 @@ def test_unusable_keyslot_does_not_hide_a_later_one_and_is_not_a_wrong_key(luks2
     second = key_add(luks2, "second")
     header.write_at(luks2.path, 64 * KIB, bytes(512))
     refused(luks2, "key", "test", status=4, saying="keyslot 0: it is damaged")
-    set_field(luks2.path, "keyslots.0.area.encryption", "serpent-xts-plain64")
-    refused(luks2, "key", "test", status=4, saying="keyslot 0: the cipher 'serpent-xts-plain64'")
+    set_field(luks2.path, "keyslots.0.area.encryption", "cast6-xts-plain64")
+    refused(luks2, "key", "test", status=4, saying="keyslot 0: the cipher 'cast6-xts-plain64'")
     assert Volume(luks2.path, second).read() == noise(DATA_BYTES)
 
 

@@ -15,6 +15,7 @@ ARM_KERNELS = {"arm64": "linux-image-arm64", "armhf": "linux-image-armmp-lpae"}
 HOUR = 3600
 
 RUNTIME = "nbdkit libnbd0 liburing2 libsodium23 libargon2-1 libjson-c5 libnl-genl-3-200 libinih1"
+RUNTIME += " libgcrypt20"
 LIBFUSE = {"bookworm": "libfuse3-3", "trixie": "libfuse3-4"}
 NO_DOCUMENTS = [
     f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "info")

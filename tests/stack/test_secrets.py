@@ -11,6 +11,8 @@ from support import PASSPHRASE, Volume, connect, run, tool
 
 pytestmark = pytest.mark.unsanitized
 
+GCRYPT = ("--cipher", "aes-xts", "--key-size", 384)  # libgcrypt's handles hold this key as it is
+
 
 def mappings(pid):
     """The flags and content of each writable mapping."""
@@ -23,7 +25,9 @@ def mappings(pid):
                 yield flags.split(), os.pread(memory.fileno(), size, int(start, 16))
 
 
-@pytest.mark.parametrize("kind", [(), ("--authenticated",), ("--pbkdf", "argon2id")], ids=str)
+@pytest.mark.parametrize(
+    "kind", [(), ("--authenticated",), ("--pbkdf", "argon2id"), GCRYPT], ids=str
+)
 def test_keys_are_only_in_locked_pages(tmp, kind):
     if os.geteuid() != 0:
         pytest.skip("only root can look into a process that holds keys")
@@ -32,7 +36,7 @@ def test_keys_are_only_in_locked_pages(tmp, kind):
     dump = ("luksDump", "-q", "--dump-volume-key", "--volume-key-file", tmp / "key")
     run(tool("cryptsetup"), *dump, "--key-file", volume.key_file, volume.path)
     key = (tmp / "key").read_bytes()
-    needles = (key[:16], key[16:32])
+    needles = (key[:16], key[16:32], key[-16:])
 
     found = 0
     with volume.serve() as server, connect(server.uri) as client:
