@@ -17,8 +17,7 @@ static const struct {
 #define SHORT_NAMES(name) { { name "-xts", name "-xts-essiv" }, { name "-cbc", name "-cbc-essiv" } }
     [BLOCK_AES] = { "aes", 8, 16, SHORT_NAMES("aes") },
     [BLOCK_SERPENT] = { "serpent", 1, 1, SHORT_NAMES("serpent") },
-    /* The kernel has 24 bytes too, and libgcrypt has not. */
-    [BLOCK_TWOFISH] = { "twofish", 16, 16, SHORT_NAMES("twofish") },
+    [BLOCK_TWOFISH] = { "twofish", 8, 16, SHORT_NAMES("twofish") },
 };
 
 /* The kernel's hashes that are short enough to be a key. */
@@ -126,17 +125,14 @@ void narrow_spec_spell(const struct narrow_spec *spec, const char *iv_mode, char
 int narrow_spec_check_key(const struct narrow_spec *spec, size_t key_bytes, struct error *error)
 {
     static const char *const sizes[][2] = {
-        [BLOCK_AES] = { "256, 384 or 512", "128, 192 or 256" },
-        [BLOCK_SERPENT] = { "multiples of 16 up to 512", "up to 256" },
-        [BLOCK_TWOFISH] = { "256 or 512", "128 or 256" },
+        { "256, 384 or 512", "128, 192 or 256" },
+        { "multiples of 16 up to 512", "up to 256" },
     };
     const struct block_mode mode = spec->mode;
     size_t keys = mode.chaining == CHAINING_XTS ? 2 : 1;
     if (key_bytes % keys == 0 && takes_key(mode.cipher, key_bytes / keys))
         return 0;
-    error_set(error, ENOTSUP, "%s with a key of %zu bits is not supported, only %s",
-              narrow_spec_name(spec), key_bytes * 8, sizes[mode.cipher][mode.chaining]);
-    if (mode.cipher == BLOCK_TWOFISH && key_bytes == keys * 24)
-        error_hint(error, "libgcrypt lacks Twofish-192; open the volume with cryptsetup");
-    return error->result;
+    return error_set(error, ENOTSUP, "%s with a key of %zu bits is not supported, only %s",
+                     narrow_spec_name(spec), key_bytes * 8,
+                     sizes[mode.cipher == BLOCK_SERPENT][mode.chaining]);
 }

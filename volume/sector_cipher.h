@@ -19,7 +19,7 @@ int sector_cipher_new(struct sector_cipher **cipher, const struct volume_spec *s
 void sector_cipher_free(struct sector_cipher *cipher);
 DEFINE_RELEASE(struct sector_cipher *, sector_cipher_free);
 
-/* What does the work: a SIMD kernel's name, "openssl" or "libgcrypt". */
+/* What does the work: a SIMD kernel's name, or a library's. */
 const char *sector_cipher_simd_kernel(const struct sector_cipher *cipher);
 
 /* Sectors count from the start of the data area. Thread-safe. Any alignment; out equals in or does

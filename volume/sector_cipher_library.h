@@ -1,4 +1,4 @@
-/* A block cipher in a mode, from OpenSSL or libgcrypt, for sector_cipher_narrow.c. */
+/* A block cipher in a mode, from a library, for sector_cipher_narrow.c. */
 #pragma once
 
 #include "base/secret.h"
@@ -25,6 +25,7 @@ struct block_library {
 
 extern const struct block_library openssl_library; /* AES, but for XTS with 192-bit keys */
 extern const struct block_library gcrypt_library;
+extern const struct block_library nettle_library; /* only Twofish with 192-bit keys */
 
 /* ESSIV's key: the hash of the data's key. */
 int gcrypt_hash_key(struct secret **digest, const struct essiv_hash *hash, const struct secret *key,

@@ -29,8 +29,10 @@ struct narrow_sectors {
 
 static const struct block_library *library_for(struct block_mode mode, const struct secret *key)
 {
-    bool is_xts_192 = mode.chaining == CHAINING_XTS && key->bytes == 48;
-    return mode.cipher == BLOCK_AES && !is_xts_192 ? &openssl_library : &gcrypt_library;
+    bool is_xts = mode.chaining == CHAINING_XTS, is_192 = key->bytes == (is_xts ? 48 : 24);
+    if (mode.cipher == BLOCK_TWOFISH && is_192)
+        return &nettle_library;
+    return mode.cipher == BLOCK_AES && !(is_xts && is_192) ? &openssl_library : &gcrypt_library;
 }
 
 /* ESSIV encrypts the IV with the same block cipher, under the hash of the whole key. */

@@ -10,6 +10,7 @@
 #include "daemon/image/space.h"
 #include "daemon/mount/unmount.h"
 #include "daemon/route/disk.h"
+#include "daemon/route/partitions.h"
 #include "daemon/route/route.h"
 #include "daemon/system/mounts.h"
 #include "daemon/system/process.h"
@@ -120,6 +121,13 @@ static int mount_job(void *context, struct error *error)
                             &supervisor->fuse2fs, error);
 }
 
+static int partitions_job(void *context, struct error *error)
+{
+    (void)error;
+    partitions_show(context);
+    return 0;
+}
+
 static int ready_job(void *context, struct error *error)
 {
     const struct supervisor *supervisor = context;
@@ -133,6 +141,8 @@ static int bring_up(struct supervisor *supervisor, struct error *error)
     if (record->mount_point[0] && (result = mount_point_make(record, error)) == 0)
         result =
             record_save(record, error) ?: loop_run_job(supervisor, mount_job, supervisor, error);
+    if (!record->mount_point[0] && supervisor->request->supervision != SUPERVISE_ONCE)
+        result = loop_run_job(supervisor, partitions_job, record, error);
     if (result < 0 || supervisor->health != HEALTH_GOOD)
         return result;
     record->ready = true;

@@ -4,11 +4,6 @@
 #include "volume/spec.h"
 
 #include <string.h>
-#include <sys/mman.h>
-
-/* It reaches the start of a first partition. */
-#define SAMPLE_BYTES (2 * MIB)
-#define MAX_NOISY_REPEATS 32 /* in 512 bytes, where two are usual */
 
 #define MBR_ENTRIES_OFFSET 446
 #define MBR_TYPE_PROTECTIVE 0xee
@@ -26,6 +21,10 @@ struct mbr_entry {
 
 static bool read_at(const struct place *place, void *buffer, size_t bytes, uint64_t offset)
 {
+    if (offset > place->bytes || bytes > place->bytes - offset)
+        return false;
+    if (place->kind == PLACE_REMOTE)
+        return store_read(place->whole, buffer, bytes, place->offset + offset) == 0;
     return pread(place->fd, buffer, bytes, (off_t)(place->offset + offset)) == (ssize_t)bytes;
 }
 
@@ -35,39 +34,91 @@ bool content_has_magic(const struct place *place, const char *magic, uint64_t of
     return read_at(place, found, strlen(magic), offset) && memcmp(found, magic, strlen(magic)) == 0;
 }
 
-struct contents content_at(const struct place *place, uint64_t offset)
+uint64_t content_number(const struct place *place, uint64_t offset, size_t bytes)
+{
+    uint64_t number = 0;
+    return read_at(place, &number, bytes, offset) ? le64toh(number) : 0;
+}
+
+struct contents content_in(const struct place *place, const struct partition *partition)
 {
     struct contents contents = { 0 };
-    const struct place rest = { .kind = PLACE_FILE,
+    uint64_t offset = MIN(partition->offset, place->bytes);
+    const struct place part = { .kind = place->kind,
+                                .whole = place->whole,
                                 .fd = place->fd,
                                 .offset = place->offset + offset,
-                                .bytes = place->bytes - MIN(offset, place->bytes) };
-    probe_signatures(&rest, &contents, &(struct error){ 0 });
+                                .bytes = MIN(partition->bytes, place->bytes - offset) };
+    probe_signatures(&part, &contents, &(struct error){ 0 });
     return contents;
 }
 
-/* A GPT's header is in its second sector. Returns 0 if there is none. */
+struct contents content_at(const struct place *place, uint64_t offset)
+{
+    return content_in(place, &(struct partition){ .offset = offset, .bytes = UINT64_MAX });
+}
+
+/* A GPT's header is in its second sector, and again in its last. Returns 0 if there is none. */
 static uint32_t gpt_sector_bytes(const struct place *place, uint32_t likeliest)
 {
-    if (content_has_magic(place, "EFI PART", likeliest))
-        return likeliest;
-    for (uint32_t bytes = 512; bytes <= VOLUME_MAX_SECTOR_BYTES; bytes *= 2)
-        if (content_has_magic(place, "EFI PART", bytes))
-            return bytes;
+    const uint32_t sizes[] = { likeliest, 512, 1024, 2048, VOLUME_MAX_SECTOR_BYTES };
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        if (content_has_magic(place, "EFI PART", sizes[i]))
+            return sizes[i];
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        if (content_has_magic(place, "EFI PART", round_down(place->bytes, sizes[i]) - sizes[i]))
+            return sizes[i];
     return 0;
 }
 
-/* An MBR does not say, but its partitions have contents only at the right size. Returns 0 if none
- * is in sight. */
+/* Partitioning programs start the first at 1 MiB. */
+static bool mbr_looks_large(const struct mbr_entry entries[4])
+{
+    return le32toh(entries[0].first_sector) == MIB / VOLUME_MAX_SECTOR_BYTES;
+}
+
+static uint64_t mbr_sector_count(const struct mbr_entry entries[4])
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < 4; i++)
+        count = MAX(count,
+                    (uint64_t)le32toh(entries[i].first_sector) + le32toh(entries[i].sector_count));
+    return count;
+}
+
+/* How many of its partitions begin with something, if it was made for that sector size. */
+static unsigned mbr_count_contents(const struct place *place, const struct mbr_entry entries[4],
+                                   uint64_t sector_bytes)
+{
+    unsigned count = 0;
+    for (size_t i = 0; i < 4; i++) {
+        const struct partition partition = {
+            .offset = le32toh(entries[i].first_sector) * sector_bytes,
+            .bytes = le32toh(entries[i].sector_count) * sector_bytes,
+        };
+        count += entries[i].type && partition.offset && content_in(place, &partition).name[0];
+    }
+    return count;
+}
+
+/* An MBR does not say, but its partitions have contents at the right size. At a wrong one, one may
+ * still fall on the start of another; so a tie goes to a size at which they fit, and then to the
+ * likelier. Returns 0 if none is in sight. */
 static uint32_t mbr_sector_bytes(const struct place *place, const struct mbr_entry entries[4],
                                  uint32_t likeliest)
 {
-    const uint32_t sizes[] = { likeliest, 512, VOLUME_MAX_SECTOR_BYTES };
-    for (size_t i = 0; i < 4; i++)
-        for (size_t j = 0; entries[i].type && entries[i].first_sector && j < COUNT_OF(sizes); j++)
-            if (content_at(place, (uint64_t)le32toh(entries[i].first_sector) * sizes[j]).name[0])
-                return sizes[j];
-    return 0;
+    uint32_t first = mbr_looks_large(entries) ? VOLUME_MAX_SECTOR_BYTES : likeliest, best = 0;
+    const uint32_t sizes[] = { first, 512, VOLUME_MAX_SECTOR_BYTES };
+    unsigned best_score = 0;
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        unsigned count = i && sizes[i] == first ? 0 : mbr_count_contents(place, entries, sizes[i]);
+        unsigned score = 2 * count + (mbr_sector_count(entries) * sizes[i] <= place->bytes);
+        if (count > 0 && score > best_score) {
+            best_score = score;
+            best = sizes[i];
+        }
+    }
+    return best;
 }
 
 static bool read_mbr(const struct place *place, struct mbr_entry entries[4], bool *is_gpt)
@@ -93,18 +144,46 @@ uint32_t content_table_sector(const struct place *place, uint32_t likeliest, boo
     uint32_t known =
         is_gpt ? gpt_sector_bytes(place, likeliest) : mbr_sector_bytes(place, entries, likeliest);
     *is_sure = known;
-    /* Partitioning programs start the first at 1 MiB. */
-    bool looks_large = le32toh(entries[0].first_sector) == MIB / VOLUME_MAX_SECTOR_BYTES;
-    return known ?: looks_large ? VOLUME_MAX_SECTOR_BYTES : 512;
+    return known ?: mbr_looks_large(entries) ? VOLUME_MAX_SECTOR_BYTES : 512;
+}
+
+/* The place's own size stands unless something speaks against it. */
+static uint32_t mbr_reading(const struct place *place, const struct mbr_entry entries[4],
+                            uint32_t own_bytes)
+{
+    uint64_t largest_bytes = place->bytes / MAX(mbr_sector_count(entries), 1);
+    if (own_bytes == 512 && largest_bytes < VOLUME_MAX_SECTOR_BYTES) /* as with most disks */
+        return 512;
+    uint32_t known = mbr_sector_bytes(place, entries, own_bytes);
+    if (known)
+        return known;
+    if (mbr_looks_large(entries))
+        return VOLUME_MAX_SECTOR_BYTES;
+    return largest_bytes >= 512 && largest_bytes < own_bytes ? 512 : own_bytes;
+}
+
+struct table_reading content_table_reading(const struct place *place, uint32_t own_sector_bytes)
+{
+    struct mbr_entry entries[4];
+    bool is_gpt;
+    uint32_t bytes = own_sector_bytes;
+    if (read_mbr(place, entries, &is_gpt))
+        bytes =
+            is_gpt ? gpt_sector_bytes(place, bytes) ?: bytes : mbr_reading(place, entries, bytes);
+    bool is_foreign = bytes != own_sector_bytes;
+    return (struct table_reading){ bytes, is_foreign, is_foreign && !is_gpt };
 }
 
 int content_survey(const struct place *place, struct contents *contents, struct error *error)
 {
     int result = probe_signatures(place, contents, error);
     if (result < 0 || !contents->name[0] || contents->is_partitioned || place->partition ||
-        !content_table_sector(place, 512, &(bool){ 0 }) ||
-        (result = probe_is_partitioned(place, error)) <= 0)
+        !content_table_sector(place, 512, &(bool){ 0 }))
         return result;
+    struct partitions partitions;
+    uint32_t sector_bytes = content_table_reading(place, probe_sector_bytes(place)).sector_bytes;
+    if ((result = probe_partitions(place, sector_bytes, &partitions, error)) < 0)
+        return result == -ENXIO ? 0 : result;
     contents->is_partitioned = contents->is_mixed = true;
     return 0;
 }
@@ -130,13 +209,6 @@ int content_check_sector(const struct place *place, const struct contents *conte
         contents->name, best, sector_bytes);
 }
 
-/* A little-endian number of that many bytes; 0 if it cannot be read. */
-static uint64_t number_at(const struct place *place, uint64_t offset, size_t bytes)
-{
-    uint64_t number = 0;
-    return read_at(place, &number, bytes, offset) ? le64toh(number) : 0;
-}
-
 static uint64_t product(uint64_t count, uint64_t unit_bytes)
 {
     uint64_t bytes;
@@ -145,7 +217,7 @@ static uint64_t product(uint64_t count, uint64_t unit_bytes)
 
 static uint64_t power_at(const struct place *place, uint64_t offset)
 {
-    return UINT64_C(1) << number_at(place, offset, 1) % 32;
+    return UINT64_C(1) << content_number(place, offset, 1) % 32;
 }
 
 /* A GPT ends in its own backup. */
@@ -153,14 +225,12 @@ static uint64_t table_bytes(const struct place *place)
 {
     struct mbr_entry entries[4];
     bool is_gpt;
-    uint64_t sector_bytes = content_table_sector(place, 512, &(bool){ 0 }), sectors = 0;
+    uint64_t sector_bytes = content_table_sector(place, 512, &(bool){ 0 });
     if (!read_mbr(place, entries, &is_gpt))
         return 0;
-    if (is_gpt)
-        sectors = number_at(place, sector_bytes + GPT_BACKUP_SECTOR_OFFSET, 8) + 1;
-    for (size_t i = 0; i < COUNT_OF(entries) && !is_gpt; i++)
-        sectors = MAX(sectors, (uint64_t)le32toh(entries[i].first_sector) +
-                                   le32toh(entries[i].sector_count));
+    uint64_t sectors = is_gpt
+                           ? content_number(place, sector_bytes + GPT_BACKUP_SECTOR_OFFSET, 8) + 1
+                           : mbr_sector_count(entries);
     return sectors > 1 ? product(sectors, sector_bytes) : 0;
 }
 
@@ -177,72 +247,26 @@ uint64_t content_own_bytes(const struct place *place, const struct contents *con
     if (contents->is_partitioned)
         return table_bytes(place);
     if (content_is_ext(contents)) {
-        bool is_wide = number_at(place, EXT_SUPERBLOCK + 0x60, 4) & EXT_INCOMPAT_64BIT;
-        uint64_t high = is_wide ? number_at(place, EXT_SUPERBLOCK + 0x150, 4) : 0;
-        return product(high << 32 | number_at(place, EXT_SUPERBLOCK + 4, 4),
+        bool is_wide = content_number(place, EXT_SUPERBLOCK + 0x60, 4) & EXT_INCOMPAT_64BIT;
+        uint64_t high = is_wide ? content_number(place, EXT_SUPERBLOCK + 0x150, 4) : 0;
+        return product(high << 32 | content_number(place, EXT_SUPERBLOCK + 4, 4),
                        KIB * power_at(place, EXT_SUPERBLOCK + 24));
     }
     if (strcmp(type, "xfs") == 0)
-        return product(__builtin_bswap64(number_at(place, 8, 8)),
-                       __builtin_bswap32((uint32_t)number_at(place, 4, 4)));
+        return product(__builtin_bswap64(content_number(place, 8, 8)),
+                       __builtin_bswap32((uint32_t)content_number(place, 4, 4)));
     if (strcmp(type, "btrfs") == 0)
-        return number_at(place, BTRFS_DEVICE_ITEM + 8, 8);
+        return content_number(place, BTRFS_DEVICE_ITEM + 8, 8);
     if (strcmp(type, "f2fs") == 0)
-        return product(number_at(place, F2FS_SUPERBLOCK + 36, 8),
+        return product(content_number(place, F2FS_SUPERBLOCK + 36, 8),
                        power_at(place, F2FS_SUPERBLOCK + 16));
     if (strcmp(type, "exfat") == 0)
-        return product(number_at(place, 72, 8), power_at(place, 108));
+        return product(content_number(place, 72, 8), power_at(place, 108));
     if (strcmp(type, "vfat") == 0)
-        return product(number_at(place, 19, 2) ?: number_at(place, 32, 4), number_at(place, 11, 2));
+        return product(content_number(place, 19, 2) ?: content_number(place, 32, 4),
+                       content_number(place, 11, 2));
     /* NTFS does not count the backup of its first sector. */
     if (strcmp(type, "ntfs") == 0)
-        return product(number_at(place, 40, 8) + 1, number_at(place, 11, 2));
+        return product(content_number(place, 40, 8) + 1, content_number(place, 11, 2));
     return 0;
-}
-
-/* No sector of noise has many a byte twice in a row, or is all ASCII. */
-static bool is_noise(const uint8_t *data, size_t bytes)
-{
-    bool has_order = false;
-    for (size_t at = 0; at < bytes; at += 512) {
-        unsigned repeats = 0, high_bits = 0;
-        for (size_t i = at + 1; i < at + 512; i++) {
-            repeats += data[i] == data[i - 1];
-            high_bits |= data[i] >> 7;
-        }
-        has_order |= (repeats > MAX_NOISY_REPEATS) | !high_bits;
-    }
-    return !has_order;
-}
-
-/* libblkid reads only descriptors. This one is on no disk, and has no name. */
-int content_sample(struct content_sample *sample, const struct image *image, struct error *error)
-{
-    auto_release(volume_free) struct volume *volume = NULL;
-    int result = image_open_volume(image, IMAGE_READONLY, &volume, error);
-    if (result < 0)
-        return result;
-    sample->place.bytes = volume_size_bytes(volume);
-    size_t bytes = MIN(sample->place.bytes, SAMPLE_BYTES);
-    int fd = sample->place.fd = memfd_create("sample", MFD_CLOEXEC);
-    void *start = fd < 0 || ftruncate(fd, (off_t)sample->place.bytes) < 0
-                      ? MAP_FAILED
-                      : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (start == MAP_FAILED)
-        return error_no_memory(error);
-    sample->start = start;
-    sample->start_bytes = bytes;
-    if ((result = volume_read(volume, start, bytes, 0)) < 0)
-        return error_system(error, result, "cannot read its start");
-    sample->is_noise = is_noise(start, bytes);
-    return 0;
-}
-
-void content_sample_clear(struct content_sample *sample)
-{
-    if (sample->start) {
-        explicit_bzero(sample->start, sample->start_bytes);
-        munmap(sample->start, sample->start_bytes);
-    }
-    fd_close(&sample->place.fd);
 }

@@ -1,14 +1,17 @@
-/* What plaintext asks of the disk that holds it, beyond what libblkid tells. Of a place, most need
+/* What a place holds and asks of its disk, beyond what libblkid tells. Of a file or disk, most need
  * only its fd, offset and bytes. */
 #pragma once
 
-#include "daemon/image/image.h"
 #include "daemon/image/probe.h"
 
 bool content_has_magic(const struct place *place, const char *magic, uint64_t offset);
 
-/* What is recognised from that offset on. */
+/* A little-endian number of that many bytes; 0 if it cannot be read. */
+uint64_t content_number(const struct place *place, uint64_t offset, size_t bytes);
+
+/* What is recognised from that offset on; or in a partition. */
 struct contents content_at(const struct place *place, uint64_t offset);
+struct contents content_in(const struct place *place, const struct partition *partition);
 
 /* probe_signatures of a whole place, where a partition table counts even if a filesystem hides it.
  */
@@ -16,6 +19,9 @@ int content_survey(const struct place *place, struct contents *contents, struct 
 
 /* The sector size that its MBR or GPT was made for; 0 if it has none that is in use. */
 uint32_t content_table_sector(const struct place *place, uint32_t likeliest, bool *is_sure);
+
+/* How to read the partition table in a whole place. */
+struct table_reading content_table_reading(const struct place *place, uint32_t own_sector_bytes);
 
 /* The largest sector size that it is known to work with; 0 if nothing is known. */
 uint32_t content_best_sector(const struct place *place, const struct contents *contents);
@@ -28,17 +34,3 @@ bool content_is_ext(const struct contents *contents);
 
 /* How far it says that it reaches; 0 if that is unknown. */
 uint64_t content_own_bytes(const struct place *place, const struct contents *contents);
-
-/* The start of an unlocked image's plaintext, as a place in memory that is as large as the volume.
- */
-struct content_sample {
-    struct place place;
-    void *start;
-    size_t start_bytes;
-    bool is_noise; /* as is what was never written, and all under a wrong key */
-};
-
-#define CONTENT_SAMPLE_NONE ((struct content_sample){ .place = PLACE_NONE })
-
-int content_sample(struct content_sample *sample, const struct image *image, struct error *error);
-void content_sample_clear(struct content_sample *sample);

@@ -9,9 +9,13 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define CHUNK_BYTES (256 * KIB)
 #define MAX_WORKERS 8
+/* Holes are made of such blocks, which are whole sectors of any volume. */
+#define BLOCK_BYTES VOLUME_MAX_SECTOR_BYTES
+#define HOLE_STEP_BYTES (8 * MIB)
 /* This much unreadable in a row is a disk that has gone, and not a bad patch. */
 #define MAX_UNREADABLE_BYTES (256 * MIB)
 
@@ -21,6 +25,7 @@ struct chunk {
     uint64_t offset;
     size_t bytes;
     size_t unreadable_bytes;
+    bool is_hole; /* then data is not filled, and bytes may be more than it holds */
 };
 
 struct copy {
@@ -30,6 +35,7 @@ struct copy {
     const char *name;
     struct damage *damage;
     uint64_t total_bytes;
+    bool makes_holes; /* in what is written to, for blocks of zeroes */
 
     pthread_mutex_t mutex; /* guards the rest, and the order of reading */
     pthread_cond_t advanced;
@@ -61,6 +67,40 @@ static void advance(struct copy *copy, size_t bytes)
     copy->bar.progress.report(&copy->bar.progress, copy->done_bytes, copy->total_bytes);
 }
 
+static bool is_blank_block(const struct chunk *chunk, size_t at)
+{
+    static const uint8_t zeroes[BLOCK_BYTES];
+    return chunk->bytes - at >= BLOCK_BYTES && memcmp(chunk->data + at, zeroes, BLOCK_BYTES) == 0;
+}
+
+/* The length of the stretch that starts there, and whether it is to be a hole. */
+static size_t next_stretch(const struct copy *copy, const struct chunk *chunk, size_t at,
+                           bool *is_hole)
+{
+    *is_hole = copy->makes_holes && is_blank_block(chunk, at);
+    size_t end = copy->makes_holes ? at + BLOCK_BYTES : chunk->bytes;
+    while (end < chunk->bytes && is_blank_block(chunk, end) == *is_hole)
+        end += BLOCK_BYTES;
+    return MIN(end, chunk->bytes) - at;
+}
+
+/* Move past whole blocks of the hole that a file stands in. Returns how far, or a negative errno.
+ */
+static ssize_t skip_hole(int fd, size_t most_bytes)
+{
+    struct stat status;
+    off_t here = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? lseek(fd, 0, SEEK_CUR) : -1;
+    if (here < 0)
+        return 0;
+    off_t data = lseek(fd, here, SEEK_DATA);
+    if (data < 0 && errno == ENXIO)
+        data = status.st_size;
+    if (data <= here)
+        return 0;
+    off_t bytes = (off_t)round_down(MIN((uint64_t)(data - here), most_bytes), BLOCK_BYTES);
+    return lseek(fd, here + bytes, SEEK_SET) < 0 ? -errno : (ssize_t)bytes;
+}
+
 /* The caller holds the mutex. Returns false at the end. */
 static bool fetch(struct copy *copy, struct chunk *chunk)
 {
@@ -68,7 +108,10 @@ static bool fetch(struct copy *copy, struct chunk *chunk)
         return false;
     uint64_t size_bytes = volume_size_bytes(copy->volume), room = size_bytes - copy->next_offset;
     size_t wanted = room ? MIN(room, CHUNK_BYTES) : 1;
-    ssize_t count = fd_read_all(copy->fd, chunk->data, wanted);
+    ssize_t count = skip_hole(copy->fd, MIN(room, HOLE_STEP_BYTES));
+    chunk->is_hole = count > 0;
+    if (count == 0)
+        count = fd_read_all(copy->fd, chunk->data, wanted);
     if (count < 0) {
         error_system(copy->error, (int)count, "cannot read %s", copy->name);
     } else if (count > 0 && room == 0) {
@@ -77,11 +120,27 @@ static bool fetch(struct copy *copy, struct chunk *chunk)
                   "enlarge the volume with nbdcrypt grow",
                   copy->name, size_text(size_bytes).text);
     }
-    copy->ended = count < (ssize_t)wanted;
+    copy->ended = !chunk->is_hole && count < (ssize_t)wanted;
     chunk->offset = copy->next_offset;
     chunk->bytes = copy->error->result < 0 ? 0 : (size_t)count;
     copy->next_offset += chunk->bytes;
     return chunk->bytes > 0;
+}
+
+static int write_to_volume(const struct copy *copy, const struct chunk *chunk)
+{
+    struct volume *volume = copy->volume;
+    if (chunk->is_hole)
+        return (copy->makes_holes ? volume_discard : volume_zero)(volume, chunk->bytes,
+                                                                  chunk->offset, false);
+    int result = 0;
+    for (size_t at = 0, bytes; result == 0 && at < chunk->bytes; at += bytes) {
+        bool is_hole;
+        bytes = next_stretch(copy, chunk, at, &is_hole);
+        result = is_hole ? volume_discard(volume, bytes, chunk->offset + at, false)
+                         : volume_write(volume, chunk->data + at, bytes, chunk->offset + at, false);
+    }
+    return result;
 }
 
 static void import_chunks(struct copy *copy, struct chunk *chunk)
@@ -89,7 +148,7 @@ static void import_chunks(struct copy *copy, struct chunk *chunk)
     pthread_mutex_lock(&copy->mutex);
     while (fetch(copy, chunk)) {
         pthread_mutex_unlock(&copy->mutex);
-        int result = volume_write(copy->volume, chunk->data, chunk->bytes, chunk->offset, false);
+        int result = write_to_volume(copy, chunk);
         pthread_mutex_lock(&copy->mutex);
         if (result < 0)
             fail_volume(copy, result, "write", chunk->offset);
@@ -132,6 +191,20 @@ static void note_damage(struct damage *damage, uint64_t offset, uint64_t bytes)
     }
 }
 
+static int write_to_file(const struct copy *copy, const struct chunk *chunk)
+{
+    int result = 0;
+    for (size_t at = 0, bytes; result == 0 && at < chunk->bytes; at += bytes) {
+        bool is_hole;
+        bytes = next_stretch(copy, chunk, at, &is_hole);
+        if (!is_hole)
+            result = fd_write_all(copy->fd, chunk->data + at, bytes);
+        else if (lseek(copy->fd, (off_t)bytes, SEEK_CUR) < 0)
+            result = errno == EINVAL ? -EFBIG : -errno;
+    }
+    return result;
+}
+
 /* The caller holds the mutex, and it is this chunk's turn. */
 static void deliver(struct copy *copy, const struct chunk *chunk, int result, uint64_t first_bad)
 {
@@ -145,7 +218,7 @@ static void deliver(struct copy *copy, const struct chunk *chunk, int result, ui
         if (chunk->bad[at / copy->sector_bytes])
             note_damage(copy->damage, chunk->offset + at, copy->sector_bytes);
     pthread_mutex_unlock(&copy->mutex);
-    result = copy->fd < 0 ? 0 : fd_write_all(copy->fd, chunk->data, chunk->bytes);
+    result = copy->fd < 0 ? 0 : write_to_file(copy, chunk);
     pthread_mutex_lock(&copy->mutex);
     if (result < 0)
         error_system(copy->error, result, "cannot write %s", copy->name);
@@ -215,14 +288,38 @@ static int run(struct copy *copy, void (*work)(struct copy *, struct chunk *), c
     return copy->error->result;
 }
 
-int copy_in(struct volume *volume, uint32_t sector_bytes, int fd, const char *name,
+bool copy_keeps_holes(const struct volume_spec *spec)
+{
+    return spec->allow_discards && volume_spec_is_authenticated(spec);
+}
+
+int copy_in(struct volume *volume, const struct volume_spec *spec, int fd, const char *name,
             uint64_t total_bytes, struct error *error)
 {
-    struct copy copy = { volume, sector_bytes, fd, name, NULL, total_bytes, .error = error };
+    struct copy copy = { volume, spec->sector_bytes, fd, name, NULL, total_bytes, .error = error };
+    copy.makes_holes = copy_keeps_holes(spec);
     int result = run(&copy, import_chunks, "importing"), finished = volume_finish(volume);
     if (result < 0 || finished == 0)
         return result;
     return error_system(error, finished, "some writes may not have reached the disk");
+}
+
+/* What is skipped reads as zeroes only beyond the end of a file, and appending skips nothing. */
+static bool takes_holes(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && !(fcntl(fd, F_GETFL) & O_APPEND) &&
+           lseek(fd, 0, SEEK_CUR) >= status.st_size;
+}
+
+/* A hole at the end is no part of the file until it is given that length. */
+static int end_file(int fd)
+{
+    struct stat status;
+    off_t end = lseek(fd, 0, SEEK_CUR);
+    return end < 0 || fstat(fd, &status) < 0 || (status.st_size < end && ftruncate(fd, end) < 0)
+               ? -errno
+               : 0;
 }
 
 int copy_out(struct volume *volume, uint32_t sector_bytes, int fd, const char *name,
@@ -232,7 +329,10 @@ int copy_out(struct volume *volume, uint32_t sector_bytes, int fd, const char *n
     struct copy copy = { volume, sector_bytes, fd, name, damage, total_bytes, .error = error };
     if (damage)
         damage->doubts = volume_doubts(volume);
-    return run(&copy, export_chunks, fd < 0 ? "verifying" : "exporting");
+    copy.makes_holes = fd >= 0 && takes_holes(fd);
+    int result = run(&copy, export_chunks, fd < 0 ? "verifying" : "exporting");
+    int ended = copy.makes_holes ? end_file(fd) : 0;
+    return result == 0 && ended < 0 ? error_system(error, ended, "cannot write %s", name) : result;
 }
 
 bool damage_found(const struct damage *damage)

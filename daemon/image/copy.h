@@ -7,9 +7,13 @@
 #include <json-c/json.h>
 #include <stdio.h>
 
+/* Whether copy_in discards where there are zeroes. Only in an authenticated volume does that read
+ * back as zeroes, and it shows on the disk where they are. */
+bool copy_keeps_holes(const struct volume_spec *spec);
+
 /* Write what fd holds to the start of the volume, and finish it. total_bytes is for the progress
  * bar, and 0 if unknown. */
-int copy_in(struct volume *volume, uint32_t sector_bytes, int fd, const char *name,
+int copy_in(struct volume *volume, const struct volume_spec *spec, int fd, const char *name,
             uint64_t total_bytes, struct error *error);
 
 #define DAMAGE_MAX_RANGES 100000
@@ -27,7 +31,8 @@ struct damage {
 };
 
 /* Write the volume to fd, or nowhere for -1. With damage (zeroed), bad sectors are noted there and
- * come out as zeroes; without it the first is an error. A volume opened for salvage needs it. */
+ * come out as zeroes; without it the first is an error. A volume opened for salvage needs it.
+ * Zeroes become holes where fd stands at the end of a regular file. */
 int copy_out(struct volume *volume, uint32_t sector_bytes, int fd, const char *name,
              struct damage *damage, struct error *error);
 

@@ -3,7 +3,8 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "daemon/image/probe.h"
+#include "daemon/image/around.h"
+#include "daemon/image/content.h"
 #include "daemon/system/report.h"
 #include "io/window_store.h"
 #include "volume/cipher_spec.h"
@@ -11,8 +12,6 @@
 #include "volume/luks/protect.h"
 
 #include <string.h>
-
-#define MAX_PARTITION_GAP 8 /* unused numbers in a row, after which we look no further */
 
 bool image_request_is_plain(const struct image_request *request)
 {
@@ -26,6 +25,21 @@ char *image_words(const char *name, uint32_t partition, const char *header)
         snprintf(flag, sizeof flag, " --partition %u", partition);
     return text_format("%s%s%s%s", shell_word(name).text, flag, header ? " --header " : "",
                        header ? shell_word(header).text : "");
+}
+
+/* A header that is found where the guess leads bears it out. Nothing else is written on a guess. */
+static int check_guess(const struct image *image, struct error *error)
+{
+    const struct place *data = &image->data;
+    bool is_unchecked = image->is_detached || image_request_is_plain(&image->request);
+    if (!data->table.is_guess)
+        return 0;
+    if (image->access == IMAGE_RESHAPE || (image->access == IMAGE_WRITE && is_unchecked))
+        return around_refuse_guess(data, error);
+    if (is_unchecked)
+        report_note("taking the partition table of %s to be made for %u-byte sectors",
+                    image->request.name, data->table.sector_bytes);
+    return 0;
 }
 
 static int open_data(struct image *image, struct error *error)
@@ -45,7 +59,7 @@ static int open_data(struct image *image, struct error *error)
                             flags[image->access] | PLACE_MAY_BE_REMOTE, error);
     if (image->data.address.readonly && image->access == IMAGE_WRITE)
         image->access = IMAGE_READ;
-    return result;
+    return result ?: check_guess(image, error);
 }
 
 static int open_header(struct image *image, struct error *error)
@@ -104,20 +118,6 @@ void image_unlock_header(struct image *image)
     fd_close(&image->header_lock_fd);
 }
 
-/* Returns -EMEDIUMTYPE if libblkid knows the content as something other than a volume. */
-static int refuse_other_content(const struct image *image, struct error *error)
-{
-    struct contents contents;
-    struct error ignored;
-    if (image->is_detached || probe_signatures(&image->data, &contents, &ignored) < 0 ||
-        contents.signature_count == 0 || contents.is_luks)
-        return 0;
-    return error_set(error, EMEDIUMTYPE, "not a LUKS volume: it holds %s" HINT "%s", contents.name,
-                     contents.is_partitioned
-                         ? "name the partition that holds the volume, or add --partition NUMBER"
-                         : "check the path");
-}
-
 int image_try_header(struct image *image, struct error *error)
 {
     luks_free(TAKE(image->luks));
@@ -152,8 +152,9 @@ int image_read_header(struct image *image, struct error *error)
         error_hint(error, "check the path; data alone needs --header FILE or --type plain, and an "
                           "unfinished decryption its --header");
     /* A second header copy may have outlived its volume, under someone's new filesystem. */
-    if (result == -EMEDIUMTYPE || (result == 0 && luks_start_is_foreign(image->luks)))
-        result = refuse_other_content(image, error) ?: result;
+    if (!image->is_detached &&
+        (result == -EMEDIUMTYPE || (result == 0 && luks_start_is_foreign(image->luks))))
+        result = around_refuse(&image->data, error) ?: result;
     return result < 0 ? error_prefix(error, "%s", image->header->name) : 0;
 }
 
@@ -166,24 +167,24 @@ int image_lock_header(struct image *image, struct luks **before, struct error *e
 
 /* Returns -EINVAL if a header begins that partition, and the data area reaches it. */
 static int protect_partition(const struct image *image, const struct volume_spec *area,
-                             uint32_t number, struct error *error)
+                             const struct partition *partition, struct error *error)
 {
-    uint64_t bytes, offset;
-    int result = probe_partition(&image->data, number, &bytes, &offset, error);
-    if (result < 0 || offset >= area->offset_bytes + area->area_bytes ||
-        offset + bytes <= area->offset_bytes)
-        return result;
+    uint64_t offset = partition->offset, bytes = partition->bytes;
+    if (offset >= area->offset_bytes + area->area_bytes || offset + bytes <= area->offset_bytes ||
+        offset + bytes > image->data.bytes)
+        return 0;
     auto_release(store_free) struct store *window =
         window_store_new(image->data.whole, bytes, offset);
     if (!window)
         return error_no_memory(error);
     struct volume_spec inside = { .offset_bytes = MAX(area->offset_bytes, offset) - offset };
-    if ((result = luks_protect(window, &inside, NULL, error)) != -EINVAL)
+    int result = luks_protect(window, &inside, NULL, error);
+    if (result != -EINVAL)
         return result;
     return error_set(error, EINVAL,
                      "writing would overwrite the header in its partition %u" HINT
                      "name the partition with the data, or add --partition NUMBER",
-                     number);
+                     partition->number);
 }
 
 /* Neither plain mode nor a detached header can tell that it was given the wrong disk. */
@@ -193,20 +194,20 @@ static int protect_headers(const struct image *image, const struct volume_spec *
     int result = luks_protect(image->data.store, area, image->luks, error);
     if (result < 0 || image->data.partition)
         return result;
-    result = probe_is_partitioned(&image->data, error);
-    if (result == 0 || result == -ENOMEM)
-        return result;
+    struct partitions partitions;
+    struct table_reading table =
+        content_table_reading(&image->data, probe_sector_bytes(&image->data));
+    result = probe_partitions(&image->data, table.sector_bytes, &partitions, error);
+    if (result == -ENXIO || result == -ENOMEM)
+        return result == -ENXIO ? 0 : result;
     if (result < 0) { /* a bad block must not keep its owner from writing over it */
         report_warning("%s is not checked for headers in partitions: %s", image->data.name,
                        error->message);
         return 0;
     }
-    for (uint32_t number = 1, last = 0; number <= last + MAX_PARTITION_GAP; number++)
-        if ((result = protect_partition(image, area, number, error)) == 0)
-            last = number;
-        else if (result != -ENXIO)
-            return result;
-    return 0;
+    for (size_t i = 0; i < partitions.count && result == 0; i++)
+        result = protect_partition(image, area, &partitions.list[i], error);
+    return result;
 }
 
 static int describe_plain(struct image *image, struct error *error)
@@ -275,6 +276,8 @@ int image_describe(struct image *image, struct error *error)
         report_warning("%s: %s", image->header->name, luks_damage(image->luks));
         report_hint("nbdcrypt info %s says how to mend it", image->words);
     }
+    if (result == 0)
+        around_warn(&image->data, image->luks && !image->is_detached);
     return result;
 }
 

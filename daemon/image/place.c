@@ -4,8 +4,9 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "daemon/image/probe.h"
+#include "daemon/image/content.h"
 #include "daemon/image/remote_store.h"
+#include "daemon/image/wrapping.h"
 #include "daemon/system/mounts.h"
 #include "daemon/system/report.h"
 #include "io/file_store.h"
@@ -76,6 +77,37 @@ static int open_local(struct place *place, const char *path, unsigned flags, str
     return place->path ? 0 : error_no_memory(error);
 }
 
+/* Narrow the place from the whole to its partition. The table is judged only once, since our own
+ * writes may change what speaks for its sector size. */
+static int find_partition(struct place *place, struct error *error)
+{
+    struct partitions partitions;
+    if (!place->table.sector_bytes)
+        place->table = content_table_reading(place, probe_sector_bytes(place));
+    int result = probe_partitions(place, place->table.sector_bytes, &partitions, error);
+    if (result == -ENXIO)
+        return wrapping_refuse(place, error) ?: error_hint(error, "leave out --partition");
+    if (result < 0)
+        return result;
+    for (const struct partition *it = partitions.list; it < partitions.list + partitions.count;
+         it++) {
+        if (it->number != place->partition)
+            continue;
+        if (it->offset + it->bytes > place->bytes)
+            return error_set(error, ENXIO,
+                             "partition %u reaches past its end" HINT
+                             "check that the image was copied whole",
+                             it->number);
+        place->offset = it->offset;
+        place->bytes = it->bytes;
+        return 0;
+    }
+    return error_set(error, ENXIO,
+                     "it has no partition %u that can hold data" HINT
+                     "fdisk --list --sector-size %u lists the partitions",
+                     place->partition, place->table.sector_bytes);
+}
+
 int place_measure(struct place *place, struct error *error)
 {
     if (place->partition)
@@ -88,8 +120,8 @@ int place_measure(struct place *place, struct error *error)
             return error_prefix(error, "%s", place->name);
     }
     place->bytes = (uint64_t)MAX(store_size(place->whole), 0);
-    if (place->partition &&
-        probe_partition(place, place->partition, &place->bytes, &place->offset, error) < 0)
+    place->offset = 0;
+    if (place->partition && find_partition(place, error) < 0)
         return error_prefix(error, "%s", place->name);
     place->store = place->partition ? window_store_new(place->whole, place->bytes, place->offset)
                                     : place->whole;

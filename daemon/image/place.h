@@ -10,6 +10,13 @@ enum place_kind {
     PLACE_REMOTE,
 };
 
+/* How to read a partition table. */
+struct table_reading {
+    uint32_t sector_bytes;
+    bool is_foreign; /* that is not its disk's own sector size, so Linux misreads the table */
+    bool is_guess;   /* and only the look of an MBR speaks for it */
+};
+
 /* Others read its members; only the functions below change them. */
 struct place {
     enum place_kind kind;
@@ -20,10 +27,11 @@ struct place {
     uint64_t bytes;      /* of store, when it was opened or resized */
     struct store *store; /* the partition, or else whole */
     struct store *whole;
-    bool is_direct;         /* its stores bypass the page cache, if they can */
-    int fd;                 /* carries the lock; -1 if it is remote */
-    struct address address; /* if it is remote */
-    int64_t shorter_bytes;  /* what a file had before it was lengthened, or -1 */
+    struct table_reading table; /* if it is a partition */
+    bool is_direct;             /* its stores bypass the page cache, if they can */
+    int fd;                     /* carries the lock; -1 if it is remote */
+    struct address address;     /* if it is remote */
+    int64_t shorter_bytes;      /* what a file had before it was lengthened, or -1 */
 };
 
 #define PLACE_NONE ((struct place){ .fd = -1, .shorter_bytes = -1 })

@@ -7,7 +7,9 @@
 #include <glob.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 
 #define SAMPLE_BYTES (1 * MIB)
 #define MAX_SCAN_BYTES (256 * MIB)
@@ -130,12 +132,10 @@ static int sample(struct store *store, uint64_t bytes, uint64_t offset, bool for
     return take_fd(&fd);
 }
 
-/* A probe of the place or, for a partition table, of the whole that it lies in. */
 static int start(blkid_probe *probe, int *copy, const struct place *place, bool for_table,
                  struct error *error)
 {
-    uint64_t bytes = for_table ? (uint64_t)MAX(store_size(place->whole), 0) : place->bytes;
-    uint64_t offset = for_table ? 0 : place->offset;
+    uint64_t bytes = place->bytes, offset = place->offset;
     int fd = place->fd;
     if (place->kind == PLACE_REMOTE &&
         (fd = *copy = sample(place->whole, bytes, offset, for_table)) < 0)
@@ -147,41 +147,41 @@ static int start(blkid_probe *probe, int *copy, const struct place *place, bool 
     return 0;
 }
 
-int probe_is_partitioned(const struct place *place, struct error *error)
+uint32_t probe_sector_bytes(const struct place *place)
 {
-    auto_release(blkid_free_probe) blkid_probe probe = NULL;
-    auto_close int copy = -1;
-    int result = start(&probe, &copy, place, true, error);
-    return result < 0 ? result : blkid_probe_get_partitions(probe) != NULL;
+    int bytes;
+    return place->kind == PLACE_DISK && ioctl(place->fd, BLKSSZGET, &bytes) == 0 ? (uint32_t)bytes
+                                                                                 : 512;
 }
 
-int probe_partition(const struct place *place, uint32_t number, uint64_t *bytes, uint64_t *offset,
-                    struct error *error)
+/* libblkid counts in 512 bytes, whatever the table does. */
+static uint64_t table_bytes(blkid_loff_t count)
+{
+    return MIN((uint64_t)count, INT64_MAX / 512) * 512;
+}
+
+int probe_partitions(const struct place *place, uint32_t sector_bytes,
+                     struct partitions *partitions, struct error *error)
 {
     auto_release(blkid_free_probe) blkid_probe probe = NULL;
     auto_close int copy = -1;
-    uint64_t whole_bytes = (uint64_t)MAX(store_size(place->whole), 0);
+    partitions->count = 0;
     int result = start(&probe, &copy, place, true, error);
     if (result < 0)
         return result;
+    blkid_probe_set_sectorsize(probe, sector_bytes);
     blkid_partlist list = blkid_probe_get_partitions(probe);
     if (!list || !blkid_partlist_get_table(list))
-        return error_set(error, ENXIO, "it has no partition table" HINT "leave out --partition");
-    blkid_partition partition = blkid_partlist_get_partition_by_partno(list, (int)number);
-    if (!partition || blkid_partition_is_extended(partition))
-        return error_set(error, ENXIO,
-                         "it has no partition %u that can hold data" HINT
-                         "fdisk -l lists the partitions",
-                         number);
-    uint64_t first = (uint64_t)blkid_partition_get_start(partition);
-    uint64_t count = (uint64_t)blkid_partition_get_size(partition);
-    if (first > whole_bytes / 512 || count > whole_bytes / 512 - first)
-        return error_set(error, ENXIO,
-                         "partition %u reaches past its end" HINT
-                         "check that the image was copied whole",
-                         number);
-    *offset = first * 512;
-    *bytes = count * 512;
+        return error_set(error, ENXIO, "it has no partition table");
+    for (int i = 0; i < MIN(blkid_partlist_numof_partitions(list), PROBE_MAX_PARTITIONS); i++) {
+        blkid_partition partition = blkid_partlist_get_partition(list, i);
+        if (!blkid_partition_is_extended(partition))
+            partitions->list[partitions->count++] = (struct partition){
+                (uint32_t)blkid_partition_get_partno(partition),
+                table_bytes(blkid_partition_get_start(partition)),
+                table_bytes(blkid_partition_get_size(partition)),
+            };
+    }
     return 0;
 }
 
@@ -195,6 +195,14 @@ static uint32_t block_bytes_of(blkid_probe probe)
 {
     return (uint32_t)strtoul(value_of(probe, "BLOCK_SIZE") ?: "0", NULL, 10);
 }
+
+static const struct {
+    const char *type, *name;
+} better_names[] = {
+    { "LVM2_member", "an LVM physical volume" },
+    { "linux_raid_member", "a member of a RAID array" },
+    { "swap", "a swap area" },
+};
 
 static void note_signature(blkid_probe probe, struct contents *contents)
 {
@@ -219,19 +227,26 @@ static void note_signature(blkid_probe probe, struct contents *contents)
     if (!type) {
         contents->is_partitioned = true;
         type = value_of(probe, "PTTYPE");
+        if (type && strcmp(type, "PMBR") == 0) /* all that shows of one for another sector size */
+            type = "gpt";
         kind = "partition table";
     } else if (is_luks) {
         type = "LUKS";
         kind = "volume";
     } else if (usage && strcmp(usage, "filesystem") == 0) {
+        contents->is_filesystem = true;
         contents->block_bytes = block_bytes_of(probe);
         kind = "filesystem";
     }
     type = type ? type : "unknown";
     TEXT_COPY(contents->type, type);
-    snprintf(contents->name, sizeof contents->name, "%s %s %s%s%s%s",
-             strchr("aeiou", type[0]) ? "an" : "a", type, kind, label ? " labelled \"" : "",
-             label ? label : "", label ? "\"" : "");
+    snprintf(contents->name, sizeof contents->name, "%s %s %s",
+             strchr("aeiou", type[0]) ? "an" : "a", type, kind);
+    for (size_t i = 0; i < COUNT_OF(better_names); i++)
+        if (strcmp(type, better_names[i].type) == 0)
+            TEXT_COPY(contents->name, better_names[i].name);
+    if (label)
+        text_append(contents->name, sizeof contents->name, " labelled \"%s\"", label);
 }
 
 /* Name whatever is neither a hole nor zeroes. */

@@ -16,18 +16,31 @@ enum tag probe_parse_tag(const char *text, char **value);
 /* The path that such a tag stands for, or else a copy of image; to free. */
 int probe_resolve(const char *image, char **path, struct error *error);
 
-/* Whether the whole of a place has a partition table: 1, 0 or a negative errno. */
-int probe_is_partitioned(const struct place *place, struct error *error);
+/* A disk's sector size; 512 for all else. */
+uint32_t probe_sector_bytes(const struct place *place);
 
-/* Find partition number (from 1). */
-int probe_partition(const struct place *place, uint32_t number, uint64_t *bytes, uint64_t *offset,
-                    struct error *error);
+#define PROBE_MAX_PARTITIONS 256
+
+/* Those that can hold data. They may reach past the end of the place. */
+struct partitions {
+    size_t count;
+    struct partition {
+        uint32_t number; /* from 1 */
+        uint64_t offset;
+        uint64_t bytes;
+    } list[PROBE_MAX_PARTITIONS];
+};
+
+/* Read a place's table as one for that sector size. Returns -ENXIO if it has none. */
+int probe_partitions(const struct place *place, uint32_t sector_bytes,
+                     struct partitions *partitions, struct error *error);
 
 #define PROBE_MAX_SIGNATURES 16
 
 struct contents {
     char name[256]; /* "an ext4 filesystem labelled \"photos\""; empty if there is nothing */
     char type[32];  /* "ext4", or "gpt" */
+    bool is_filesystem;
     bool is_partitioned;
     bool is_mixed;        /* there is a filesystem of another type as well */
     bool is_luks;         /* and nothing else */

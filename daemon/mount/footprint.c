@@ -53,7 +53,9 @@ static bool is_mount_of(const struct footprint *footprint, const struct record *
     bool is_block = route_of(record)->makes_block_device;
     if (!source || !record->device[0] || (is_block && footprint->device_count == 0))
         return false;
-    if (strcmp(source, record->device) == 0)
+    size_t name_bytes = strlen(record->device);
+    if (strncmp(source, record->device, name_bytes) == 0 &&
+        strchr(DEVICE_PARTITION_MARK, source[name_bytes]))
         return true;
 
     char node[48];

@@ -8,8 +8,8 @@
 #include <libmount.h>
 #include <sys/types.h>
 
-#define FOOTPRINT_MAX_DEVICES 64
-#define FOOTPRINT_MAX_MOUNTS 256 /* more are found once these are gone */
+#define FOOTPRINT_MAX_DEVICES 256 /* Linux allows a disk no more */
+#define FOOTPRINT_MAX_MOUNTS 256  /* more are found once these are gone */
 
 struct footprint {
     struct libmnt_table *table;                     /* all mounts */

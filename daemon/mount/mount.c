@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "daemon/image/probe.h"
 #include "daemon/mount/fuse2fs.h"
+#include "daemon/mount/inside.h"
 #include "daemon/mount/utab.h"
 #include "daemon/route/route.h"
 #include "daemon/system/mounts.h"
@@ -125,14 +126,8 @@ static int inspect(const struct record *record, struct identity *found, struct e
         return error_system(error, result, "cannot read %s", record->device);
     if (found->is_filesystem)
         return 0;
-    if (found->type[0] || found->is_partitioned) {
-        error_set(error, EMEDIUMTYPE, "%s holds %s, which is not a filesystem", record->title,
-                  found->type[0] ? found->type : "a partition table");
-        return error_hint(error,
-                          "run: %snbdcrypt open %s; then, on the path that it prints, run the "
-                          "tools for that",
-                          process_sudo(), record->words);
-    }
+    if ((result = inside_refuse(record, error)) < 0)
+        return result;
     error_set(error, EMEDIUMTYPE, "%s opens, but holds no filesystem that can be recognised",
               record->title);
     return hint_to_repair(

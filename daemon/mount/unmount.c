@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "daemon/mount/footprint.h"
+#include "daemon/mount/holders.h"
 #include "daemon/route/route.h"
 #include "daemon/system/mounts.h"
 
@@ -287,7 +288,8 @@ int unmount_all(const struct record *record, unsigned flags, struct error *error
 static int check_once(const struct record *record, bool mounted, struct error *error)
 {
     auto_clear(footprint_clear) struct footprint footprint = { 0 };
-    int result = footprint_read(&footprint, record, error);
+    int result =
+        footprint_read(&footprint, record, error) ?: holders_check(record, &footprint, error);
     if (result < 0)
         return result;
     struct user_names users = footprint_users(&footprint);

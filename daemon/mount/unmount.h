@@ -23,8 +23,8 @@ int unmount_write_out(const struct record *record, struct error *error);
  * written, but the mounts are gone; or else how many were forced. */
 int unmount_all(const struct record *record, unsigned flags, struct error *error);
 
-/* -EBUSY, naming the users, if some program that the caller can see uses the volume. Unless it may
- * still be mounted, the kernel's own use of the device counts too. */
+/* -EBUSY, naming the users, if some program that the caller can see uses the volume, or
+ * another device lies on it. Unless it may still be mounted, any use by the kernel counts too. */
 int unmount_check_users(const struct record *record, bool mounted, struct error *error);
 
 /* Make what was written to the device durable. */

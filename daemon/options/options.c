@@ -114,7 +114,7 @@ const struct option_row option_rows[] = {
     { "network", NULL, VALUE_SWITCH, AT(network), .verbs = "" },
     { "readonly", NULL, VALUE_SWITCH, AT(image.readonly), SERVING "export,verify,",
       .help = "never write", .letter = 'r', .alias = "read-only" },
-    { "allow-discards", NULL, VALUE_SWITCH, AT(image.allow_discards), SERVING "format,encrypt,",
+    { "allow-discards", NULL, VALUE_SWITCH, AT(image.allow_discards), SERVING "format,encrypt,import,",
       .help = "pass TRIM on, which shows what is unused" },
     { "direct", NULL, VALUE_SWITCH, AT(attach.serving.direct), SERVING,
       .help = "bypass the page cache; the default for a disk", .is_kept_as_text = true },

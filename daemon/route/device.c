@@ -6,6 +6,7 @@
 #include "daemon/system/process.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -71,7 +72,7 @@ static int make_name(const char *path, const char *node)
 {
     char target[48], text[32];
     unsigned major_number, minor_number;
-    if (file_read_text(text, sizeof text, "/sys/block/%s/dev", node) < 0 ||
+    if (file_read_text(text, sizeof text, "/sys/class/block/%s/dev", node) < 0 ||
         sscanf(text, "%u:%u", &major_number, &minor_number) != 2)
         return -ENODEV;
     dev_t number = makedev(major_number, minor_number);
@@ -86,10 +87,38 @@ static int make_name(const char *path, const char *node)
                                                                                         : 0;
 }
 
+struct device_path device_partition_path(const char *name, uint32_t number)
+{
+    struct device_path path;
+    snprintf(path.text, sizeof path.text, DEVICE_DIRECTORY "/%s" DEVICE_PARTITION_MARK "%u", name,
+             number);
+    return path;
+}
+
+int device_publish_partition(const struct record *record, uint32_t number)
+{
+    char node[sizeof record->node + 11];
+    snprintf(node, sizeof node, "%sp%u", record->node, number);
+    return make_name(device_partition_path(record->name, number).text, node);
+}
+
+void device_withdraw(const struct record *record)
+{
+    char pattern[sizeof record->device + 2];
+    auto_clear(globfree) glob_t found = { 0 };
+    snprintf(pattern, sizeof pattern, "%s" DEVICE_PARTITION_MARK "*", record->device);
+    if (record->device[0])
+        glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        unlink(found.gl_pathv[i]);
+    unlink(record->device);
+}
+
 int device_publish(struct record *record, const char *kind, uint32_t index, struct error *error)
 {
     snprintf(record->node, sizeof record->node, "%s%u", kind, index);
     snprintf(record->device, sizeof record->device, DEVICE_DIRECTORY "/%s", record->name);
+    device_withdraw(record);
     int result = make_name(record->device, record->node);
     return result < 0 ? error_system(error, result, "cannot make %s", record->device) : 0;
 }

@@ -124,6 +124,16 @@ static int attach_loop(struct link *link, struct error *error)
     return 0;
 }
 
+/* Not along with the other flags: it reads the volume at once. */
+static void scan_loop(int fd)
+{
+    struct loop_info64 info;
+    if (ioctl(fd, LOOP_GET_STATUS64, &info) < 0)
+        return;
+    info.lo_flags |= LO_FLAGS_PARTSCAN;
+    ioctl(fd, LOOP_SET_STATUS64, &info);
+}
+
 static void detach_loop(const struct record *record)
 {
     char path[48];
@@ -140,6 +150,7 @@ const struct route route_loop = {
     .has_bridge = true,
     .check = check_loop,
     .attach = attach_loop,
+    .scan = scan_loop,
     .tend = tend,
     .detach = detach_loop,
 };

@@ -72,5 +72,5 @@ void route_detach(const struct record *record)
         return;
     if (device_is_ours(record))
         route->detach(record);
-    unlink(record->device);
+    device_withdraw(record);
 }

@@ -28,6 +28,8 @@ struct route {
     int (*check)(bool mounting, struct error *error);
     /* Connect to the server, and note the device in the record. */
     int (*attach)(struct link *link, struct error *error);
+    /* Have Linux look for partitions on the device that fd is open on. Null if opening does. */
+    void (*scan)(int fd);
     /* A descriptor that polls readable when it needs tending. May be null. */
     int (*event_fd)(const struct link *link);
     /* Called after every event, the death of the server or the bridge among them. A failure ends

@@ -8,6 +8,7 @@
 #include "daemon/attach/supervisor.h"
 #include "daemon/key/unlock.h"
 #include "daemon/mount/footprint.h"
+#include "daemon/mount/inside.h"
 #include "daemon/route/route.h"
 #include "daemon/service/scope.h"
 #include "daemon/system/mounts.h"
@@ -58,7 +59,9 @@ static void invent_name(char name[RECORD_NAME_MAX + 1], const struct registry *r
 
 static int on_ready(void *context, const struct record *record, struct error *error)
 {
-    (void)context, (void)record;
+    (void)context;
+    if (!record->mount_point[0])
+        inside_tell(record);
     return background_ready(error);
 }
 

@@ -3,6 +3,7 @@
 #include "daemon/image/copy.h"
 #include "daemon/key/token.h"
 #include "daemon/key/unlock.h"
+#include "daemon/system/report.h"
 #include "daemon/system/terminal.h"
 #include "daemon/verbs/import_check.h"
 #include "daemon/verbs/verb.h"
@@ -62,6 +63,23 @@ static int check_fit(const struct image *image, uint64_t room, const char *name,
                      (uintmax_t)bytes);
 }
 
+static void tell_of_holes(int fd, const char *name, const struct image *image)
+{
+    struct stat status;
+    bool is_sparse = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+                     status.st_blocks * 512 < status.st_size / 2;
+    if (copy_keeps_holes(&image->spec))
+        return;
+    if (image->request.allow_discards)
+        report_warning("%s keeps no holes: it is not authenticated, so zeroes must be stored "
+                       "encrypted",
+                       image->data.name);
+    else if (is_sparse && volume_spec_is_authenticated(&image->spec))
+        report_note("the holes in %s are filled in; --allow-discards keeps them, and so shows "
+                    "where the zeroes are",
+                    name);
+}
+
 static int import(const struct options *options, struct error *error)
 {
     if (!options->from)
@@ -89,13 +107,14 @@ static int import(const struct options *options, struct error *error)
         (result = key_unlock(image, &options->key, NULL, error)) < 0)
         return result;
     import_check(fd, name, image);
+    tell_of_holes(fd, name, image);
     if ((result = terminal_confirm(options->force, error,
                                    "importing would overwrite the data in %s", image->data.name)) <
             0 ||
         (result = image_open_volume(image, IMAGE_AS_DESCRIBED, &volume, error)) < 0 ||
         (result = check_fit(image, volume_size_bytes(volume), name, bytes, error)) < 0)
         return result;
-    return copy_in(volume, image->spec.sector_bytes, fd, name, bytes, error);
+    return copy_in(volume, &image->spec, fd, name, bytes, error);
 }
 
 const struct verb verb_import = {

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "daemon/image/content.h"
+#include "daemon/image/wrapping.h"
 #include "daemon/system/report.h"
 
 #include <fcntl.h>
@@ -88,30 +89,6 @@ static void preview_clear(struct preview *preview)
     fd_close(&preview->fd);
 }
 
-/* Files that hold a disk, but not byte for byte. */
-static const struct wrapping {
-    const char *name;
-    size_t offset;
-    const char *magic;
-    const char *unwrap; /* a command that takes such a file, and writes plain.img */
-    const char *unpack; /* or one that writes to a pipe */
-} wrappings[] = {
-#define CONVERT "qemu-img convert -O raw FILE plain.img"
-    { "a qcow2 image", 0, "QFI\xfb", .unwrap = CONVERT },
-    { "a VMDK image", 0, "KDMV", .unwrap = CONVERT },
-    { "a VMDK image", 0, "# Disk DescriptorFile", .unwrap = CONVERT },
-    { "a VDI image", 64, "\x7f\x10\xda\xbe", .unwrap = CONVERT },
-    { "a VHD image", 0, "conectix", .unwrap = CONVERT },
-    { "a VHDX image", 0, "vhdxfile", .unwrap = CONVERT },
-#undef CONVERT
-    { "an Android sparse image", 0, "\x3a\xff\x26\xed", .unwrap = "simg2img FILE plain.img" },
-    { "compressed with xz", 0, "\3757zXZ", .unpack = "xzcat" },
-    { "compressed with gzip", 0, "\x1f\x8b\x08", .unpack = "zcat" },
-    { "compressed with zstd", 0, "\x28\xb5\x2f\xfd", .unpack = "zstdcat" },
-    { "compressed with bzip2", 4, "1AY&SY", .unpack = "bzcat" },
-    { "a zip archive", 0, "PK\x03\x04", .unpack = "unzip -p" },
-};
-
 static void warn_of_wrapping(const struct wrapping *wrapping, const char *name,
                              const struct image *image)
 {
@@ -121,7 +98,8 @@ static void warn_of_wrapping(const struct wrapping *wrapping, const char *name,
         report_hint("to unpack it on the way, run: %s FILE | nbdcrypt import %s --from -",
                     wrapping->unpack, image->words);
     else
-        report_hint("convert it first, on a disk that may hold plaintext: %s", wrapping->unwrap);
+        report_hint("convert it first, on a disk that may hold plaintext: %s FILE plain.img",
+                    wrapping->convert);
 }
 
 static void hint_at_sector_size(const struct image *image, uint32_t bytes)
@@ -145,11 +123,11 @@ static void check_table(const struct place *source, const char *name, const stru
 
 static void check(const struct place *source, const char *name, const struct image *image)
 {
-    for (size_t i = 0; i < COUNT_OF(wrappings); i++)
-        if (content_has_magic(source, wrappings[i].magic, wrappings[i].offset)) {
-            warn_of_wrapping(&wrappings[i], name, image);
-            return;
-        }
+    const struct wrapping *wrapping = wrapping_of(source);
+    if (wrapping) {
+        warn_of_wrapping(wrapping, name, image);
+        return;
+    }
     struct contents contents = content_at(source, 0);
     if (contents.is_partitioned) {
         check_table(source, name, image);

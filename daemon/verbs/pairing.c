@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "daemon/image/content.h"
+#include "daemon/image/content_sample.h"
 #include "daemon/system/terminal.h"
 #include "volume/luks/conversion.h"
 

@@ -1,6 +1,7 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/image/content.h"
+#include "daemon/image/content_sample.h"
 #include "daemon/key/recovery.h"
 #include "daemon/key/unlock.h"
 #include "daemon/system/report.h"

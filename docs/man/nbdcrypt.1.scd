@@ -96,7 +96,8 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	Attach the volume as _/dev/nbdcrypt/NAME_, in the background, and print
 	that path. Without root the device is a regular file. Messages go to syslog.
 	A crash of nbdkit only pauses I/O: on the kernel route, for up to 30 seconds.
-	Never put swap on a volume.
+	Never put swap on a volume. Partition _N_ inside it is _/dev/nbdcrypt/NAME@N_.
+	What it holds in place of a filesystem is named, with the way to the files.
 
 	In place of _IMAGE_, the name of a volume in _/etc/nbdcrypt_ opens that,
 	unless there is such a file here. Under systemd this starts its service;
@@ -162,11 +163,13 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	source of known size that does not fit is refused before the first write.
 	It warns of a filesystem whose blocks are smaller than the volume's sector,
 	of a partition table made for another sector size, and of a virtual disk or
-	compressed file, which is copied as it is.
+	compressed file, which is copied as it is. With *--allow-discards*, an
+	authenticated volume keeps zeroes as holes, which shows where they are.
 
 *export* _IMAGE_ *--to* _FILE_
 	Decrypt the whole volume into a private file, which appears only once it is
 	whole. Asks before it replaces one, which stays until then; so both need room.
+	Zeroes become holes.
 	On FAT, NFS and FUSE the draft is called _nbdcrypt-unfinished-XXXXXXXX_, in
 	the same directory. A failure or Ctrl-C removes it. After SIGKILL or a power
 	cut remove it yourself: it holds plaintext.
@@ -303,8 +306,8 @@ with one. *--key-file -* at a terminal passes them over.
 	no deployment, in code that nobody has audited. *riv* and *otr* have 128-bit
 	keys, and NEC holds patents on OTR.
 
-	Existing volumes also open with *aes*, *serpent* or *twofish* (but for its
-	192-bit keys), in *xts* or *cbc*, with the IV *plain*, *plain64*, *benbi* or
+	Existing volumes also open with *aes*, *serpent* or *twofish*,
+	in *xts* or *cbc*, with the IV *plain*, *plain64*, *benbi* or
 	*essiv:*_HASH_, as in *serpent-xts-plain64*. Those are not offered for new ones.
 
 *--authenticated*
@@ -338,7 +341,10 @@ with one. *--key-file -* at a terminal passes them over.
 	own for another volume key.
 
 *--partition* _NUMBER_
-	The volume is in this partition of _IMAGE_.
+	The volume is in this partition of _IMAGE_, whatever sector size its table
+	was made for. An MBR for another size than the disk's is recognised only by
+	its contents, so there nothing is written but to a volume with a header, and
+	nothing is formatted, grown, converted or restored.
 
 *--type* luks|plain
 	Plain mode has no header, and cannot tell a wrong key. Its *--key-file* is

@@ -64,6 +64,7 @@ def read_by_qemu(volume):
         ("serpent-xts-plain64", 48),
         ("serpent-cbc-essiv:sha256", 32),
         ("twofish-xts-plain", 64),
+        ("twofish-xts-plain64", 48),
         ("twofish-cbc-essiv:md5", 16),
     ],
 )
@@ -123,8 +124,7 @@ def test_other_names_are_refused(tmp):
 @pytest.mark.parametrize(
     "cipher, key, saying",
     [
-        ("twofish-cbc-plain", noise(24), "libgcrypt lacks Twofish-192"),
-        ("twofish-xts-plain64", noise(48), "libgcrypt lacks Twofish-192"),
+        ("twofish-cbc-plain", noise(20), "only 128, 192 or 256"),
         ("aes-cbc-plain", noise(20), "160 bits is not supported, only 128, 192 or 256"),
         ("aes-xts-benbi", noise(16), "128 bits is not supported, only 256, 384 or 512"),
         ("serpent-cbc-plain", noise(33), "264 bits is not supported"),

@@ -13,7 +13,7 @@ from support import KIB, MIB, PASSPHRASE, QUICK_KDF, Volume, connect, nbdcrypt
 from vm.machine import boot
 
 DATA = noise(16 * KIB)
-KEY_BYTES = {"aes": (16, 24, 32), "serpent": (16, 24, 32), "twofish": (16, 32)}
+KEY_BYTES = {"aes": (16, 24, 32), "serpent": (16, 24, 32), "twofish": (16, 24, 32)}
 IVS = ("plain", "plain64", "benbi", "essiv:sha256")
 # Debian's kernel has no sm3.
 HASHES = ("md4", "md5", "sha3-256", "blake2b-256", "streebog256", "wp256")

@@ -26,7 +26,7 @@ VERBS = {
     "key test": ("no/image", KEY),
     "header backup": ("no/image no/file", PLACE),
     "header restore": ("no/image no/file", f"{PLACE} force"),
-    "import": ("no/image --from=key", f"{VOLUME} from force"),
+    "import": ("no/image --from=key", f"{VOLUME} from force allow-discards"),
     "export": ("no/image --to=no/file", f"{VOLUME} to salvage readonly force"),
     "grow": ("no/image", f"{KEY} size allocate resize-filesystem"),
     "encrypt": ("no/image", f"{KEY} {KDF} label cipher key-size sector-size allow-discards force"),

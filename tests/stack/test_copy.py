@@ -4,6 +4,7 @@ import gzip
 import lzma
 import os
 import random
+import re
 import socket
 import subprocess
 
@@ -163,6 +164,86 @@ def test_export_to_a_device(volume, tmp):
     with loop_device(sparse(tmp / "large", 8 * MIB)) as device:
         nbdcrypt("export", *volume.arguments, "--to", device, "--force")
     assert (tmp / "large").read_bytes() == DATA
+
+
+def patchy(path, seed, size):
+    """A file of data, written zeroes and holes, in stretches of any length. Returns its bytes."""
+    rng = random.Random(seed)
+    with sparse(path, size).open("r+b") as file:
+        for _ in range(8):
+            length = rng.choice([1, 511, 4096, 5000, 300_000])
+            file.seek(rng.randrange(size - length) & rng.choice([-1, -4096]))
+            file.write(rng.choice([DATA[:length], DATA[:length], bytes(length)]))
+    return path.read_bytes()
+
+
+def taken_bytes(path):
+    return path.stat().st_blocks * 512
+
+
+@pytest.mark.parametrize(
+    ("seed", "formatting", "importing"),
+    [
+        (1, (), ()),
+        (2, ("--allow-discards",), ()),
+        (3, ("--authenticated",), ()),
+        (4, ("--authenticated",), ("--allow-discards",)),
+        (5, ("--authenticated", "--allow-discards", "--sector-size", 512), ()),
+    ],
+)
+def test_zeroes_replace_old_data_and_are_holes_only_where_allowed(tmp, seed, formatting, importing):
+    volume = Volume.format(tmp / "a", *formatting, size=4 * MIB)
+    volume.write(DATA[: 4 * MIB])
+    full_bytes = taken_bytes(volume.path)
+    data = patchy(tmp / "in", seed, 4 * MIB - 777)
+    said = nbdcrypt("import", *volume.arguments, *importing, "--from", tmp / "in", "--force").err
+    nbdcrypt("export", *volume.arguments, "--to", tmp / "out")
+    assert (tmp / "out").read_bytes() == data + DATA[len(data) : 4 * MIB]
+    assert taken_bytes(tmp / "out") <= taken_bytes(tmp / "in") + 16384
+    keeps = {"--authenticated", "--allow-discards"} <= {*formatting, *importing}
+    assert (taken_bytes(volume.path) < full_bytes - 2 * MIB) == keeps
+    assert ("--allow-discards keeps them" in said) == (
+        "--authenticated" in formatting and not keeps
+    )
+
+
+def test_zeroes_from_a_pipe_become_holes(volume, tmp):
+    checked = Volume.format(tmp / "a", "--authenticated", "--allow-discards")
+    before = taken_bytes(checked.path)
+    checked.write(bytes(4 * MIB) + b"end")
+    assert taken_bytes(checked.path) < before + MIB
+    assert checked.read() == (bytes(4 * MIB) + b"end").ljust(8 * MIB, b"\0")
+    command = ("import", *volume.arguments, "--from", "/dev/null", "--force", "--allow-discards")
+    assert "keeps no holes" in nbdcrypt(*command).err
+
+
+def test_import_does_not_read_holes(tmp):
+    volume = Volume.format(tmp / "a", "--authenticated", "--allow-discards", size=20 * MIB)
+    with sparse(tmp / "in", 20 * MIB).open("r+b") as file:
+        os.pwrite(file.fileno(), b"middle", 10 * MIB)
+    trace = ("strace", "-f", "-P", tmp / "in", "-e", "trace=read", "-o", tmp / "trace")
+    command = (NBDCRYPT, "import", *volume.arguments, "--from", tmp / "in", "--force")
+    run(*trace, *command, env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"})
+    counts = re.findall(r"= (\d+)$", (tmp / "trace").read_text(), re.M)
+    assert 0 < sum(map(int, counts)) < 4 * MIB  # libblkid looks at both ends
+    assert volume.read() == (tmp / "in").read_bytes()
+
+
+def test_export_leaves_no_old_data_in_place_of_zeroes(tmp):
+    volume = Volume.format(tmp / "a", size=MIB)
+    data = bytes(8192) + b"data".ljust(MIB - 8192, b"\0")
+    volume.write(data)
+    out, old = tmp / "out", DATA[:MIB]
+    for redirection, expected in {">": data, "1<>": data, ">>": old + data}.items():
+        out.write_bytes(old)
+        command = (NBDCRYPT, "export", *volume.arguments, "--to", "-")
+        run("sh", "-c", f'"$@" {redirection}"$0"', out, *command)
+        assert out.read_bytes() == expected
+        assert (taken_bytes(out) < MIB) == (redirection == ">")
+    out.write_bytes(old)
+    with loop_device(out) as device:
+        nbdcrypt("export", *volume.arguments, "--to", device, "--force")
+    assert out.read_bytes() == data
 
 
 def test_copies_exclude_a_server(volume):
