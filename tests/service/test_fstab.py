@@ -30,7 +30,8 @@ def test_one_line_mounts_at_boot(computer, drive):
 
         machine.run(f"""
             uuid=$(blkid -o value -s UUID /dev/sda)
-            echo "UUID=$uuid /mnt/usb nbdcrypt key-file=/root/key,x-mine,nofail 0 0" >> /etc/fstab
+            options=key-file=/root/key,x-systemd.device-timeout=10min,nofail  # emulation is slow
+            echo "UUID=$uuid /mnt/usb nbdcrypt $options 0 0" >> /etc/fstab
             systemctl daemon-reload
             mount -a; mount -a; mount -o remount,nodev /mnt/usb
             echo by hand > /mnt/usb/first; umount /mnt/usb
