@@ -43,7 +43,7 @@ static void consider(struct suggestion *best, const char *word, const char *text
     best->edits = edits;
 }
 
-/* The first verb among the words, which cannot be parsed past an unknown option; or null. */
+/* The first verb among the words, before they are parsed; or null. */
 static const struct verb *guess_verb(const struct verb_row *verbs, char *const *words)
 {
     for (const struct verb *verb; *words; words++)
@@ -154,7 +154,19 @@ struct syntax {
     struct option names[3 + 2 * CONFIG_MAX_KEYS];
 };
 
-static void describe_syntax(struct syntax *syntax)
+/* Where rows share a letter, the first that the verb takes has it. verb may be null. */
+static const struct option_row *row_of(int code, const struct verb *verb)
+{
+    if (code >= FIRST_ROW)
+        return &option_rows[code - FIRST_ROW];
+    const struct option_row *found = NULL;
+    for (const struct option_row *row = option_rows; code && row->name; row++)
+        if (row->letter == code && !(found && verb && option_is_for(found, verb->name)))
+            found = row;
+    return found;
+}
+
+static void describe_syntax(struct syntax *syntax, const struct verb *verb)
 {
     /* Take the words in their order, and tell a missing value from an unknown option. */
     *syntax = (struct syntax){
@@ -168,18 +180,10 @@ static void describe_syntax(struct syntax *syntax)
             *next++ = (struct option){ row->name, value, NULL, code };
         if (row->alias)
             *next++ = (struct option){ row->alias, value, NULL, code };
-        if (row->letter)
+        if (row_of(row->letter, verb) == row)
             text_append(syntax->letters, sizeof syntax->letters, "%c%s", row->letter,
                         value ? ":" : "");
     }
-}
-
-static const struct option_row *row_of(int code)
-{
-    const struct option_row *row = option_rows;
-    while (row->name && code != FIRST_ROW + (row - option_rows) && code != row->letter)
-        row++;
-    return code && row->name ? row : NULL;
 }
 
 /* A shortened name is refused, since any new option could make it ambiguous; and so is a whole name
@@ -200,20 +204,21 @@ static int read_words(struct arguments *arguments, int count, char **words, cons
                       struct error *error)
 {
     struct syntax syntax;
-    describe_syntax(&syntax);
+    const struct verb *guessed = guess_verb(arguments->verbs, words + 1);
+    describe_syntax(&syntax, guessed);
     size_t plain_count = 0;
     for (int at = 1, code;
          (code = getopt_long(count, words, syntax.letters, syntax.names, NULL)) != -1;
          at = optind) {
         const char *value = code == ':' ? "" : optarg ?: "yes";
-        const struct option_row *row = row_of(code == ':' || code == '?' ? optopt : code);
+        const struct option_row *row = row_of(code == ':' || code == '?' ? optopt : code, guessed);
         if (code == 1 && plain_count == 0 && strcmp(optarg, "help") == 0) {
             arguments->help = true;
         } else if (code == 1) {
             if (plain_count < MAX_PLAIN_WORDS)
                 plain[plain_count++] = optarg;
         } else if (is_misspelt(&syntax, words[at]) || (code == '?' && !row)) {
-            arguments->verb = guess_verb(arguments->verbs, words + 1);
+            arguments->verb = guessed;
             return refuse_option(arguments->verb, words[at], error);
         } else if (code == '?') {
             return error_set(error, EINVAL, "--%s takes no value", row->name);

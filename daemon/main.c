@@ -16,6 +16,8 @@ static const struct verb_row verbs[] = {
     { &verb_serve, NULL },
     { &verb_status, NULL },
     { &verb_close, NULL },
+    { &verb_ls, "Get files out without mounting" },
+    { &verb_extract, NULL },
     { &verb_import, "Copy, grow and check its data" },
     { &verb_export, NULL },
     { &verb_grow, NULL },

@@ -2,6 +2,8 @@ daemon_sources = files(
     'arguments.c', 'main.c',
     'attach/background.c', 'attach/closing.c', 'attach/control.c', 'attach/idle.c', 'attach/loop.c',
     'attach/record.c', 'attach/registry.c', 'attach/supervisor.c', 'attach/vacancy.c',
+    'files/channel.c', 'files/inode.c', 'files/seen.c', 'files/source.c', 'files/staging.c',
+    'files/unpack.c', 'files/walk.c',
     'image/address.c', 'image/around.c', 'image/content.c', 'image/content_sample.c',
     'image/copy.c', 'image/image.c', 'image/place.c', 'image/probe.c', 'image/remote_store.c',
     'image/space.c', 'image/steps.c', 'image/wrapping.c',
@@ -19,11 +21,11 @@ daemon_sources = files(
     'system/terminal.c',
     'verbs/attach.c', 'verbs/benchmark.c', 'verbs/check.c', 'verbs/close.c', 'verbs/convert.c',
     'verbs/decrypt.c', 'verbs/enable.c', 'verbs/encrypt.c', 'verbs/export.c', 'verbs/ext.c',
-    'verbs/filesystem.c', 'verbs/format.c', 'verbs/fsck.c', 'verbs/grow.c', 'verbs/header.c',
-    'verbs/import.c', 'verbs/import_check.c', 'verbs/info.c', 'verbs/key.c', 'verbs/mkfs.c',
-    'verbs/mount.c', 'verbs/mount_helper.c', 'verbs/open.c', 'verbs/pairing.c', 'verbs/reencrypt.c',
-    'verbs/resize.c', 'verbs/serve.c', 'verbs/service.c', 'verbs/shrink.c', 'verbs/status.c',
-    'verbs/verify.c')
+    'verbs/extract.c', 'verbs/filesystem.c', 'verbs/format.c', 'verbs/fsck.c', 'verbs/grow.c',
+    'verbs/header.c', 'verbs/import.c', 'verbs/import_check.c', 'verbs/info.c', 'verbs/key.c',
+    'verbs/ls.c', 'verbs/mkfs.c', 'verbs/mount.c', 'verbs/mount_helper.c', 'verbs/open.c',
+    'verbs/pairing.c', 'verbs/reencrypt.c', 'verbs/resize.c', 'verbs/serve.c', 'verbs/service.c',
+    'verbs/shrink.c', 'verbs/status.c', 'verbs/verify.c')
 daemon_deps = [config_dep, io_dep, volume_dep, ext2fs, dependency('blkid'), dependency('libnbd'),
                dependency('libnl-genl-3.0'), dependency('libsystemd'), dependency('mount')]
 

@@ -14,7 +14,7 @@
 #define MAX_RELEASES 16
 #define NAME_BYTES 160
 
-struct walk {
+struct climbing {
     const struct record *record;
     const struct footprint *footprint;
     struct libmnt_table *swaps;
@@ -25,7 +25,7 @@ struct walk {
 };
 
 /* One that is needed again goes last: a volume group lets go only once all above it have. */
-static void add_release(struct walk *walk, const char *command, const char *operand)
+static void add_release(struct climbing *walk, const char *command, const char *operand)
 {
     char release[sizeof *walk->releases];
     snprintf(release, sizeof release, "%s %s", command, shell_word(operand).text);
@@ -38,7 +38,7 @@ static void add_release(struct walk *walk, const char *command, const char *oper
     walk->release_count = kept;
 }
 
-static void add_name(struct walk *walk, bool is_direct, const char *kind, const char *name)
+static void add_name(struct climbing *walk, bool is_direct, const char *kind, const char *name)
 {
     if (is_direct)
         text_append(walk->names, sizeof walk->names, "%s%s %s", walk->names[0] ? ", " : "", kind,
@@ -63,7 +63,7 @@ static const char *split_lvm_name(char *name)
 }
 
 /* node is the kernel's name for a device on top of another. */
-static void add_holder(struct walk *walk, const char *node, bool is_direct)
+static void add_holder(struct climbing *walk, const char *node, bool is_direct)
 {
     char name[NAME_BYTES], uuid[NAME_BYTES] = "", text[2 * NAME_BYTES];
     file_read_text(uuid, sizeof uuid, "/sys/block/%s/dm/uuid", node);
@@ -91,7 +91,7 @@ static void add_holder(struct walk *walk, const char *node, bool is_direct)
 
 /* Other paths may lead into a filesystem that has stalled. The number 0 stands for the bridge's
  * file. */
-static bool is_path_of(const struct walk *walk, const char *path, dev_t number)
+static bool is_path_of(const struct climbing *walk, const char *path, dev_t number)
 {
     if (!path || number == 0)
         return path && strcmp(path, walk->record->device) == 0;
@@ -100,7 +100,7 @@ static bool is_path_of(const struct walk *walk, const char *path, dev_t number)
 }
 
 /* Swap and mounts; but the volume's own mounts are ours to remove. */
-static void add_uses(struct walk *walk, dev_t number, bool is_ours)
+static void add_uses(struct climbing *walk, dev_t number, bool is_ours)
 {
     auto_release(mnt_free_iter) struct libmnt_iter *next = mnt_new_iter(MNT_ITER_BACKWARD);
     struct libmnt_fs *use;
@@ -117,10 +117,10 @@ static void add_uses(struct walk *walk, dev_t number, bool is_ours)
             add_release(walk, "umount", mnt_fs_get_target(use));
 }
 
-static void visit(struct walk *walk, dev_t number, bool is_ours);
+static void visit(struct climbing *walk, dev_t number, bool is_ours);
 
 /* Visit a device that lies on another, and its partitions. */
-static void climb(struct walk *walk, const char *node, bool is_direct)
+static void climb(struct climbing *walk, const char *node, bool is_direct)
 {
     char pattern[2 * NAME_BYTES], text[32];
     auto_clear(globfree) glob_t found = { 0 };
@@ -135,7 +135,7 @@ static void climb(struct walk *walk, const char *node, bool is_direct)
 }
 
 /* A loop device does not claim what it lies on, and so is nobody's holder. */
-static void climb_loops(struct walk *walk, dev_t number, bool is_ours)
+static void climb_loops(struct climbing *walk, dev_t number, bool is_ours)
 {
     char path[PATH_MAX], node[32];
     auto_clear(globfree) glob_t found = { 0 };
@@ -148,7 +148,7 @@ static void climb_loops(struct walk *walk, dev_t number, bool is_ours)
             climb(walk, node, is_ours);
 }
 
-static void visit(struct walk *walk, dev_t number, bool is_ours)
+static void visit(struct climbing *walk, dev_t number, bool is_ours)
 {
     if (++walk->visits > MAX_VISITS)
         return;
@@ -169,7 +169,7 @@ int holders_check(const struct record *record, const struct footprint *footprint
     auto_release(mnt_unref_table) struct libmnt_table *swaps = mnt_new_table();
     if (swaps)
         mnt_table_parse_swaps(swaps, "/proc/swaps");
-    struct walk walk = { .record = record, .footprint = footprint, .swaps = swaps };
+    struct climbing walk = { .record = record, .footprint = footprint, .swaps = swaps };
     for (size_t i = 0; i < footprint->device_count; i++)
         visit(&walk, footprint->devices[i], true);
     if (footprint->bridge && !record->node[0])

@@ -36,7 +36,7 @@ static int check_sector_size(const char *value, struct error *error)
 
 /* Sets of verbs. */
 #define SERVING "mount,open,serve,enable,"
-#define WITH_DATA SERVING "import,export,check,verify,"
+#define WITH_DATA SERVING "import,export,check,verify,ls,extract,"
 #define CONVERTING "encrypt,reencrypt,decrypt,"
 #define WITH_KEY WITH_DATA CONVERTING "format,grow,key add,key change,key remove,key test,"
 #define WITH_IMAGE WITH_KEY "info,key list,key erase,header backup,header restore,"
@@ -71,10 +71,14 @@ const struct option_row option_rows[] = {
       .help = "close the volume when it is unmounted" },
     { "all", NULL, VALUE_SWITCH, AT(all), "close,",
       .help = "close every open volume" },
-    { "from", "FILE", VALUE_PATH, AT(from), "import,",
-      .help = "the plaintext to read; - is standard input" },
-    { "to", "FILE", VALUE_PATH, AT(to), "export,",
+    { "from", "PATH", VALUE_PATH, AT(from), "import,format,",
+      .help = "import: a disk image, or -; format: a directory" },
+    { "to", "PATH", VALUE_PATH, AT(to), "export,extract,",
       .help = "where to write the plaintext; - is standard output" },
+    { "long", NULL, VALUE_SWITCH, AT(is_long), "ls,",
+      .help = "also show modes, owners, sizes, times and links", .letter = 'l' },
+    { "recursive", NULL, VALUE_SWITCH, AT(recursive), "ls,",
+      .help = "list all that lies below, too", .letter = 'R' },
     { "salvage", NULL, VALUE_SWITCH, AT(salvage), "export,",
       .help = "write zeroes for damaged sectors and go on" },
     { "repair", NULL, VALUE_SWITCH, AT(repair), "check,",
@@ -112,7 +116,7 @@ const struct option_row option_rows[] = {
       .help = "use only this keyslot", .letter = 'S', .max = LUKS_MAX_KEYSLOTS - 1 },
     { "auto", NULL, VALUE_SWITCH, AT(automatic), .verbs = "" },
     { "network", NULL, VALUE_SWITCH, AT(network), .verbs = "" },
-    { "readonly", NULL, VALUE_SWITCH, AT(image.readonly), SERVING "export,verify,",
+    { "readonly", NULL, VALUE_SWITCH, AT(image.readonly), SERVING "export,verify,ls,extract,",
       .help = "never write", .letter = 'r', .alias = "read-only" },
     { "allow-discards", NULL, VALUE_SWITCH, AT(image.allow_discards), SERVING "format,encrypt,import,",
       .help = "pass TRIM on, which shows what is unused" },
@@ -169,9 +173,9 @@ const struct option_row option_rows[] = {
     { "udev", NULL, VALUE_SWITCH, AT(udev), "service,",
       .help = "for udev: succeed if the drive at hand is enabled" },
     { "force", NULL, VALUE_SWITCH, AT(force),
-      CONVERTING "format,close,import,export,check,key remove,key erase,header restore,",
+      CONVERTING "format,close,import,export,extract,check,key remove,key erase,header restore,",
       .help = "go ahead without asking", .letter = 'q' },
-    { "json", NULL, VALUE_SWITCH, AT(json), "status,info,key list,check,verify,benchmark,",
+    { "json", NULL, VALUE_SWITCH, AT(json), "status,info,key list,check,verify,benchmark,ls,",
       .help = "print JSON" },
     { "quiet", NULL, VALUE_SWITCH, AT(quiet),
       .help = "print only results, warnings and errors" },

@@ -22,6 +22,7 @@ struct options {
     uint64_t size_bytes;
     const char *filesystem, *label, *socket, *run, *from, *to, *generate;
     bool authenticated, allocate, resize_filesystem, salvage, repair, abandon, recovery;
+    bool is_long, recursive;
     bool automatic, network, check, sleep, clear, udev, all, force, json, quiet;
 };
 

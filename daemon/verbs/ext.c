@@ -1,9 +1,8 @@
 #include "daemon/verbs/ext.h"
 
-#include "base/cleanup.h"
 #include "base/size.h"
+#include "daemon/files/channel.h"
 
-#include <ext2fs/ext2fs.h>
 #include <string.h>
 
 /* The first backup begins the second group. Rather than leave a last group that is too small to
@@ -17,8 +16,6 @@
 /* Of an inode's first 128 bytes, at least 20 are zero in a real one, whose upper halves and
  * obsolete fields are unused. Noise has this many once in 10^18. */
 #define MIN_ZEROES_IN_INODE 16
-
-DEFINE_RELEASE(ext2_filsys, ext2fs_free); /* which writes nothing of its own accord */
 
 /* NULL unless its geometry is within the format's limits. Block 0 is the usual place. */
 static ext2_filsys open_from(const char *device, int flags, int block)

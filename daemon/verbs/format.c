@@ -37,6 +37,7 @@ struct format_plan {
 struct format_task {
     const struct options *options;
     struct format_plan plan;
+    struct mkfs_plan filesystem;
     struct new_file new_image, new_header; /* unless they exist already */
     struct image *image;                   /* open on their drafts, where there are any */
     struct contents contents;
@@ -136,6 +137,21 @@ static int plan_fit(struct format_plan *plan, const struct place *data, struct e
     return 0;
 }
 
+/* Without --size, a file grows to hold the directory of --from. */
+static void plan_for_source(struct format_plan *plan, const struct source *source,
+                            const struct place *data)
+{
+    const struct volume_spec *spec = &plan->request.spec;
+    if (!source->path || plan->area_bytes || !place_is_resizable(data))
+        return;
+    uint64_t usable_bytes = source_fitting_bytes(source);
+    int64_t area_bytes = volume_spec_area_bytes(spec, usable_bytes, &(struct error){ 0 });
+    if (area_bytes > 0 && data->bytes < spec->offset_bytes + area_bytes) {
+        plan->usable_bytes = usable_bytes;
+        plan->area_bytes = area_bytes;
+    }
+}
+
 static void close_files(struct format_task *task)
 {
     image_free(TAKE(task->image));
@@ -185,7 +201,7 @@ static int create_image(struct format_task *task, struct secret **passphrase, st
                          "%s does not exist, so it has no partition %u" HINT
                          "check the path, or leave out --partition",
                          image, options->image.partition);
-    if (!options->size_bytes) {
+    if (!options->size_bytes && !options->from) {
         auto_free char *words = image_words(image, 0, options->image.header);
         return error_set(error, EINVAL,
                          "%s does not exist, and no size was given" HINT
@@ -229,7 +245,9 @@ static int survey(struct format_task *task, struct error *error)
         key_is_in(image->header->fd, options->key.file))
         return error_set(error, EINVAL,
                          "the image, --header and --key-file must be different files");
+    plan_for_source(&task->plan, &task->filesystem.source, &image->data);
     if (plan_fit(&task->plan, &image->data, error) < 0 ||
+        mkfs_check_size(&task->filesystem, task->plan.usable_bytes, error) < 0 ||
         (options->allocate && space_check(&image->data, error) < 0))
         return error_prefix(error, "cannot format %s", image->data.name);
     int result = confirm_loss(task, &image->data, &task->contents, error);
@@ -372,7 +390,7 @@ static int make_filesystem(struct format_task *task, struct error *error)
         secret_free(TAKE(task->key));
         image_unlock_header(task->image);
         result = interrupt_check(error)
-                     ?: mkfs_run(task->image, options->filesystem, options->label, error);
+                     ?: mkfs_run(task->image, &task->filesystem, options->label, error);
     }
     if (result == 0)
         return 0;
@@ -403,13 +421,28 @@ static void tell(const struct format_task *task)
                     "nbdcrypt benchmark compares them");
 }
 
+/* mke2fs would copy the image into itself. */
+static int refuse_image_in_source(const struct options *options, struct error *error)
+{
+    char image[PATH_MAX], directory[PATH_MAX];
+    const char *name = options->image.name;
+    if (!options->from || address_is(name) || probe_is_tag(name) ||
+        !realpath(options->from, directory) ||
+        (!realpath(name, image) && path_resolve(image, name) < 0) ||
+        !path_is_within(image, directory))
+        return 0;
+    return error_set(error, EINVAL,
+                     "%s lies in %s, and cannot hold itself" HINT "put the image somewhere else",
+                     name, options->from);
+}
+
 static int make(const struct options *options, struct error *error)
 {
     const char *image = options->image.name;
     auto_clear(task_clear) struct format_task task = { .options = options };
     int result = plan_start(&task.plan, options, error);
-    if (result < 0 ||
-        (options->filesystem && (result = mkfs_check(options->filesystem, error)) < 0))
+    if (result < 0 || (result = refuse_image_in_source(options, error)) < 0 ||
+        (result = mkfs_plan(&task.filesystem, options->filesystem, options->from, error)) < 0)
         return result;
 
     auto_release(secret_free) struct secret *passphrase = NULL;
@@ -421,7 +454,7 @@ static int make(const struct options *options, struct error *error)
         (result = make_volume(&task, passphrase, error)) < 0)
         return result;
     secret_free(TAKE(passphrase));
-    if (options->filesystem && (result = make_filesystem(&task, error)) < 0)
+    if (task.filesystem.kind && (result = make_filesystem(&task, error)) < 0)
         return result;
     tell(&task);
     return 0;
@@ -436,7 +469,7 @@ const struct verb verb_format = {
     .name = "format",
     .operands = "IMAGE",
     .summary = "make a new volume in a file or on a disk",
-    .details = "A missing file is created, and needs --size. What IMAGE held before is lost.\n"
+    .details = "A missing file is created, and needs --size or --from. What IMAGE held is lost.\n"
                "Example: nbdcrypt format disk.img --size 2G --filesystem ext4",
     .run = format,
 };

@@ -2,40 +2,64 @@
 
 #include "base/size.h"
 #include "base/text.h"
+#include "daemon/files/staging.h"
 #include "daemon/mount/mount.h"
 #include "daemon/route/route.h"
+#include "daemon/system/report.h"
 #include "daemon/verbs/filesystem.h"
 
 #include <string.h>
 
 struct mkfs_task {
     const struct filesystem *kind;
-    char label[256];
+    const struct source *source;
     struct owner owner;
-    bool zero_inodes;
+    char label[256], extended[128], inodes[32];
+    const char *argv[sizeof(tool_words) / sizeof(char *) + 7];
+    size_t device_index; /* in argv */
+    bool was_attached;
 };
 
-int mkfs_check(const char *type, struct error *error)
+int mkfs_plan(struct mkfs_plan *plan, const char *type, const char *from, struct error *error)
 {
-    const struct filesystem *kind = filesystem_named(type);
+    if (!type && !from)
+        return 0;
+    const struct filesystem *kind = plan->kind = filesystem_named(type ?: "ext4");
     if (!kind)
         return error_set(error, EINVAL,
                          "cannot make a filesystem of type \"%s\"" HINT
                          "choose ext4, ext3, ext2, btrfs, xfs, f2fs, exfat or vfat",
                          type);
+    if (from && !kind->is_ext)
+        return error_set(error, EINVAL,
+                         "--from fills only ext2, ext3 and ext4" HINT
+                         "choose ext4, or mount the new volume and copy the files in");
     int result = process_require(kind->make[0], kind->package, error);
     if (result < 0)
         return result;
 
     const struct route *route;
-    if (route_choose(&route, NULL, false, error) < 0)
-        return error_prefix(error, "cannot make a filesystem");
-    if (!route->makes_block_device && kind->ownership != OWNER_BY_MKFS)
+    plan->is_in_memory = route_choose(&route, NULL, false, error) < 0;
+    if (!kind->is_ext && plan->is_in_memory)
+        return error_prefix(error, "cannot make %s, but only ext2, ext3 or ext4", kind->type);
+    if (!kind->is_ext && !route->makes_block_device)
         return error_set(error, EPERM,
                          "making %s takes a block device, and that takes root" HINT
                          "use sudo, or choose ext4",
                          kind->type);
-    return 0;
+    return from ? source_survey(&plan->source, from, error) : 0;
+}
+
+int mkfs_check_size(const struct mkfs_plan *plan, uint64_t volume_bytes, struct error *error)
+{
+    const struct source *source = &plan->source;
+    if (source->bytes > volume_bytes)
+        return error_set(error, ENOSPC,
+                         "%s takes %s, and the volume would hold %s" HINT
+                         "a volume of %s has room for it",
+                         source->path, size_text(source->bytes).text, size_text(volume_bytes).text,
+                         size_text(source_fitting_bytes(source)).text);
+    return plan->is_in_memory ? staging_check(volume_bytes, source, error) : 0;
 }
 
 /* As many whole characters as fit. FAT takes only some of ASCII, and gets '_' for the rest. */
@@ -65,42 +89,74 @@ static int give_away(const struct mkfs_task *task, const struct record *record, 
     return 0;
 }
 
-static int make(void *context, const struct record *record, struct error *error)
+/* All but the device. */
+static void compose(struct mkfs_task *task, const struct image *image)
 {
-    const struct mkfs_task *task = context;
     const struct filesystem *kind = task->kind;
-    struct owner owner = task->owner;
-    /* Noise does no harm in the journal, since no block of it passes for a transaction. */
-    char extended[128];
-    snprintf(extended, sizeof extended, "-Enodiscard,root_owner=%u:%u%s", owner.uid, owner.gid,
-             task->zero_inodes ? ",lazy_itable_init=0,lazy_journal_init=1" : "");
-
-    const char *argv[COUNT_OF(kind->make) + 4] = { 0 };
+    const char **argv = task->argv;
     size_t count = 0;
     for (; kind->make[count]; count++)
         argv[count] = kind->make[count];
+    /* Noise does no harm in the journal, since no block of it passes for a transaction. */
+    snprintf(task->extended, sizeof task->extended, "-Enodiscard,root_owner=%u:%u%s",
+             task->owner.uid, task->owner.gid,
+             filesystem_wants_zeroed_inodes(image) ? ",lazy_itable_init=0,lazy_journal_init=1"
+                                                   : "");
     if (kind->ownership == OWNER_BY_MKFS)
-        argv[count++] = extended;
+        argv[count++] = task->extended;
     if (task->label[0]) {
         argv[count++] = kind->label_flag;
         argv[count++] = task->label;
     }
-    argv[count] = record->device;
-
-    int result = helper_run(argv, 0, NULL, error);
-    if (result == 0 && kind->ownership == OWNER_BY_CHOWN && owner.uid != 0)
-        result = give_away(task, record, error);
-    return result;
+    if (task->source->path) {
+        argv[count++] = "-d";
+        argv[count++] = task->source->path;
+    }
+    uint64_t inodes = source_wanted_inodes(task->source, image_usable_bytes(image, &image->spec));
+    snprintf(task->inodes, sizeof task->inodes, "-N%" PRIu64, inodes);
+    if (inodes)
+        argv[count++] = task->inodes;
+    task->device_index = count;
 }
 
-int mkfs_run(const struct image *image, const char *type, const char *label, struct error *error)
+static int make(void *context, const struct record *record, struct error *error)
 {
-    int result = mkfs_check(type, error);
-    if (result < 0)
+    struct mkfs_task *task = context;
+    task->was_attached = true;
+    task->argv[task->device_index] = record->device;
+    int result = helper_run(task->argv, 0, NULL, error);
+    if (result == 0 && task->kind->ownership == OWNER_BY_CHOWN && task->owner.uid != 0)
+        result = give_away(task, record, error);
+    return result ?: source_complete(task->source, record->device, error);
+}
+
+static int make_in_memory(const struct image *image, struct mkfs_task *task, struct error *error)
+{
+    task->argv[task->device_index] = STAGING_DEVICE;
+    return staging_run(image, task->argv, task->source, error);
+}
+
+/* A container may show /dev/fuse, and still forbid mounting. */
+static int make_by_route(const struct image *image, struct mkfs_task *task, struct error *error)
+{
+    int result = filesystem_attach(image, IMAGE_AS_DESCRIBED, "format", make, task, error);
+    if (result == 0 || result == -ECANCELED || task->was_attached || !task->kind->is_ext)
         return result;
-    struct mkfs_task task = { .kind = filesystem_named(type),
-                              .owner = owner_by_default(),
-                              .zero_inodes = filesystem_wants_zeroed_inodes(image) };
+    report_note("building the filesystem in memory, since attaching failed: %s", error->message);
+    return staging_check(image_usable_bytes(image, &image->spec), task->source, error)
+               ?: make_in_memory(image, task, error);
+}
+
+int mkfs_run(const struct image *image, const struct mkfs_plan *plan, const char *label,
+             struct error *error)
+{
+    struct mkfs_task task = { plan->kind, &plan->source, .owner = owner_by_default() };
     fit_label(&task, label ?: "");
-    return filesystem_attach(image, IMAGE_AS_DESCRIBED, "format", make, &task, error);
+    compose(&task, image);
+    int result = (plan->is_in_memory ? make_in_memory : make_by_route)(image, &task, error);
+    uint64_t fitting = source_fitting_bytes(task.source);
+    if (result == -EIO && task.source->path && image_usable_bytes(image, &image->spec) < fitting)
+        error_hint(error, "if it ran out of room, repeat the command with --force --size %juM",
+                   (uintmax_t)(fitting / MIB));
+    return result;
 }

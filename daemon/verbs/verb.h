@@ -32,4 +32,4 @@ extern const struct verb verb_format, verb_serve, verb_open, verb_mount, verb_cl
     verb_info, verb_key_add, verb_key_change, verb_key_remove, verb_key_list, verb_key_test,
     verb_header_backup, verb_header_restore, verb_import, verb_export, verb_grow, verb_check,
     verb_verify, verb_encrypt, verb_reencrypt, verb_decrypt, verb_enable, verb_disable,
-    verb_service, verb_benchmark, verb_key_erase;
+    verb_service, verb_benchmark, verb_key_erase, verb_ls, verb_extract;

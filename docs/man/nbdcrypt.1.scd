@@ -44,7 +44,7 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 # COMMANDS
 
 *format* _IMAGE_
-	Make a volume. A missing file is created and needs *--size*; an existing one
+	Make a volume. A missing file is created and needs *--size* or *--from*; an existing one
 	is resized to it, or else rounded up to whole sectors. If _IMAGE_ holds
 	anything, or is too large to check for blankness, format says so and asks.
 	It never touches a device in use. Old
@@ -174,6 +174,17 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	the same directory. A failure or Ctrl-C removes it. After SIGKILL or a power
 	cut remove it yourself: it holds plaintext.
 
+*ls* _IMAGE_ [_PATH_]
+	List a directory of the volume's ext2, ext3 or ext4 filesystem, without
+	mounting it. *--long* (*-l*) adds modes, owners, sizes, times and links'
+	targets, and *--recursive* (*-R*) all that lies below.
+
+*extract* _IMAGE_ _PATH_ *--to* _PLACE_
+	Copy out a file, or a directory's contents, likewise. It keeps modes, times,
+	links, holes, and as root owners; but neither setuid bits nor devices. It asks
+	before it overwrites, and never writes through a link below _PLACE_. A damaged
+	file is named and skipped, and the status is then 4, or 6.
+
 *grow* _IMAGE_
 	Enlarge a closed volume to *--size*, or to fill a file or partition that has
 	grown. Never shrinks. If the disk fills up or you interrupt it, the volume has
@@ -247,7 +258,7 @@ with one. *--key-file -* at a terminal passes them over.
 *--new-key-file* _FILE_
 	The same, for the key that *key add* and *key change* set.
 
-*--keyfile-offset* _BYTES_, *--keyfile-size* _BYTES_, *-l*
+*--keyfile-offset* _BYTES_, *--keyfile-size* _BYTES_, *-l* (but for *ls*)
 	The key is only this part of the key file; a size of 0 is all the rest.
 	*--new-keyfile-offset* and *--new-keyfile-size* do the same for the new one.
 
@@ -319,7 +330,12 @@ with one. *--key-file -* at a terminal passes them over.
 	Also make a filesystem: ext2, ext3 or ext4; as root also btrfs, xfs, f2fs,
 	exfat or vfat. Through sudo, it belongs to the user who asked. In an
 	image of up to 64 GiB, ext's inode tables take their room at once: 1.6% of
-	the size, or 6.3% below 512 MiB.
+	the size, or 6.3% below 512 MiB. Where there is no route, ext is built in
+	memory.
+
+*--from* _DIRECTORY_
+	Have *format* fill the new filesystem, ext4 by default, from this directory.
+	Without *--size*, an image file grows to fit.
 
 *--label* _TEXT_
 	Up to 47 bytes to find the volume by.
@@ -410,7 +426,7 @@ with one. *--key-file -* at a terminal passes them over.
 	the image.
 
 *--from* _FILE_, *--to* _FILE_
-	The plaintext of *import* and *export*. *-* is standard input or output.
+	The plaintext of *import*, *export* and *extract*. *-* is standard input or output.
 
 *--salvage*
 	Have *export* write zeroes for damaged and unreadable sectors, list them,
@@ -501,6 +517,8 @@ A conversion that Ctrl-C has paused dies of the signal, which a shell shows as
 :  64 MiB
 |  Ranges that verify lists
 :  100,000
+|  A tree for ls and extract
+:  256 levels; 10,000,000 names in a directory
 
 Each of a connection's eight workers keeps a buffer as large as its largest
 request. Beyond 8 MiB that is given back after a write, and after a read at the

@@ -25,7 +25,7 @@ def complete(site, *words):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("e", ["enable", "encrypt", "export"]),
+        ("e", ["enable", "encrypt", "export", "extract"]),
         ("k", ["key"]),
         ("--v", ["--version"]),
         ("key ", ["add", "change", "erase", "list", "remove", "test"]),

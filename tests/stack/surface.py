@@ -12,6 +12,8 @@ NEW = "size filesystem authenticated label type cipher key-size sector-size offs
 # Operands, with whatever else the verb needs; and flags. Nothing called "no" exists.
 VERBS = {
     "format": ("no/image --size=1M", f"{KEY} {KDF} {NEW} allocate force"),
+    "ls": ("no/image [path]", f"{VOLUME} readonly long recursive json"),
+    "extract": ("no/image path --to=no/file", f"{VOLUME} to readonly force"),
     "mount": ("no/image directory", f"{ATTACH} options name auto-close run"),
     "open": ("no/image [name]", ATTACH),
     "close": ("no", "force quiet"),  # --all has a test

@@ -1,0 +1,164 @@
+#include "daemon/files/source.h"
+
+#include "base/size.h"
+#include "daemon/files/walk.h"
+
+#include <fcntl.h>
+#include <fts.h>
+#include <string.h>
+#include <sys/xattr.h>
+
+#define BLOCK_BYTES 4096
+#define INODE_BYTES 256
+#define NAME_OVERHEAD_BYTES 12
+#define MAX_BYTES_IN_INODE 59 /* of a link's target */
+
+/* The ratios of bytes to inodes in mke2fs.conf: the usual one, and that for the largest disks. */
+#define USUAL_INODE_RATIO (16 * KIB)
+#define SPARSEST_INODE_RATIO (64 * KIB)
+
+DEFINE_RELEASE(FTS *, fts_close);
+
+/* Where a file takes less than its size, it has holes or is compressed. Returns a negative errno if
+ * it cannot be read. */
+static int64_t data_bytes(const char *path, const struct stat *file)
+{
+    auto_close int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    uint64_t whole = round_up(file->st_size, BLOCK_BYTES), bytes = 0;
+    if (file->st_blocks * 512 >= file->st_size)
+        return (int64_t)whole;
+    /* Each stretch may need indirect blocks of its own. */
+    for (off_t start, end = 0;
+         (start = lseek(fd, end, SEEK_DATA)) >= 0 && (end = lseek(fd, start, SEEK_HOLE)) > start;)
+        bytes += round_up(end, BLOCK_BYTES) - round_down(start, BLOCK_BYTES) + 2 * BLOCK_BYTES;
+    return (int64_t)(errno == ENXIO ? MIN(bytes, whole) : whole);
+}
+
+/* Returns 0 or a negative errno. */
+static int measure(struct source *source, struct seen *linked, const FTSENT *entry)
+{
+    const struct stat *file = entry->fts_statp;
+    if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_NS || entry->fts_info == FTS_ERR)
+        return -entry->fts_errno;
+    if (entry->fts_info == FTS_DP)
+        return 0;
+    source->bytes += NAME_OVERHEAD_BYTES + entry->fts_namelen;
+    if (seen_find(linked, file))
+        return 0;
+    bool has_block =
+        S_ISDIR(file->st_mode) || (S_ISLNK(file->st_mode) && file->st_size > MAX_BYTES_IN_INODE);
+    int64_t bytes = S_ISREG(file->st_mode) ? data_bytes(entry->fts_accpath, file)
+                                           : (int64_t)has_block * BLOCK_BYTES;
+    if (bytes < 0)
+        return (int)bytes;
+    bool has_attributes = llistxattr(entry->fts_accpath, NULL, 0) > 0;
+    source->bytes += bytes + INODE_BYTES + (has_attributes ? BLOCK_BYTES : 0);
+    source->inode_count++;
+    return S_ISREG(file->st_mode) && file->st_nlink > 1 ? seen_add(linked, file, "") : 0;
+}
+
+int source_survey(struct source *source, const char *path, struct error *error)
+{
+    *source = (struct source){ .path = path };
+    auto_close int top = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (top < 0)
+        return error_system(error, errno,
+                            "cannot read %s" HINT
+                            "--from takes a directory; for a disk image, see nbdcrypt import",
+                            path);
+    char *paths[] = { (char *)path, NULL };
+    auto_release(fts_close) FTS *tree =
+        fts_open(paths, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    auto_clear(seen_clear) struct seen linked = { 0 };
+    for (const FTSENT *entry; tree && (errno = 0, entry = fts_read(tree));) {
+        int result = measure(source, &linked, entry);
+        if (result < 0)
+            return error_system(error, result, "cannot read %s", entry->fts_path);
+        if (entry->fts_info == FTS_D && entry->fts_level > WALK_MAX_DEPTH)
+            return error_set(error, ELOOP, "%s is more than %d directories deep", path,
+                             WALK_MAX_DEPTH);
+    }
+    return !tree || errno ? error_system(error, errno, "cannot read %s", path) : 0;
+}
+
+static uint64_t inodes_with_spare(const struct source *source)
+{
+    return source->inode_count + source->inode_count / 4 + 64;
+}
+
+/* Below 512 MiB the journal takes up to an eighth, and the inode tables a sixteenth. Above, both
+ * take under 5%. A group has no more inodes than blocks. */
+uint64_t source_fitting_bytes(const struct source *source)
+{
+    uint64_t bytes = MAX(source->bytes, inodes_with_spare(source) * BLOCK_BYTES);
+    return round_up(bytes + bytes / 16 + MIN(bytes / 4, 128 * MIB) + 8 * MIB, MIB);
+}
+
+uint64_t source_wanted_inodes(const struct source *source, uint64_t filesystem_bytes)
+{
+    uint64_t count = inodes_with_spare(source);
+    if (!source->path || count <= filesystem_bytes / SPARSEST_INODE_RATIO)
+        return 0;
+    return MAX(count, filesystem_bytes / USUAL_INODE_RATIO);
+}
+
+struct completing {
+    ext2_filsys fs;
+    int directory;
+    errcode_t failure;
+};
+
+static errcode_t complete(ext2_filsys fs, ext2_ino_t number, int parent, const char *name);
+
+static int complete_entry(struct ext2_dir_entry *entry, int offset, int block_bytes, char *block,
+                          void *context)
+{
+    (void)offset, (void)block_bytes, (void)block;
+    struct completing *task = context;
+    char name[EXT2_NAME_LEN + 1] = "";
+    memcpy(name, entry->name, ext2fs_dirent_name_len(entry));
+    if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
+        task->failure = complete(task->fs, entry->inode, task->directory, name);
+    return task->failure ? DIRENT_ABORT : 0;
+}
+
+static errcode_t complete(ext2_filsys fs, ext2_ino_t number, int parent, const char *name)
+{
+    struct stat file;
+    struct ext2_inode_large inode = { 0 };
+    if (fstatat(parent, name, &file, AT_SYMLINK_NOFOLLOW) < 0)
+        return 0; /* lost+found, or a file that has gone since */
+    errcode_t failure = ext2fs_read_inode_full(fs, number, EXT2_INODE(&inode), sizeof inode);
+    if (number == EXT2_ROOT_INO) {
+        inode.i_mode = file.st_mode;
+        inode.i_mtime = file.st_mtime;
+    }
+    /* A file that has changed since keeps the time of what was copied. */
+    if (!failure && inode.i_mtime == (uint32_t)file.st_mtime) {
+        int64_t epoch = ((int64_t)file.st_mtime - (int32_t)inode.i_mtime) >> 32;
+        inode.i_mtime_extra =
+            (uint32_t)file.st_mtim.tv_nsec << EXT4_EPOCH_BITS | (epoch & EXT4_EPOCH_MASK);
+        failure = ext2fs_write_inode_full(fs, number, EXT2_INODE(&inode), sizeof inode);
+    }
+    if (failure || !LINUX_S_ISDIR(inode.i_mode))
+        return failure;
+    auto_close int fd = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct completing task = { fs, fd, 0 };
+    return ext2fs_dir_iterate(fs, number, 0, NULL, complete_entry, &task) ?: task.failure;
+}
+
+int source_complete(const struct source *source, const char *device, struct error *error)
+{
+    if (!source->path)
+        return 0;
+    auto_release(ext2fs_free) ext2_filsys fs = NULL;
+    auto_close int top = open(source->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int flags = EXT2_FLAG_RW | EXT2_FLAG_64BITS | EXT2_FLAG_SKIP_MMP;
+    errcode_t failure = top < 0 ? errno : ext2fs_open(device, flags, 0, 0, unix_io_manager, &fs);
+    if (!failure && !(failure = complete(fs, EXT2_ROOT_INO, top, ".") ?: io_channel_flush(fs->io)))
+        return 0;
+    channel_blame(failure, error);
+    return error_prefix(error, "cannot set the times in the new filesystem");
+}
