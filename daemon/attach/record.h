@@ -41,7 +41,7 @@ struct record {
     bool readonly;
     bool discards;
     bool direct;
-    bool removable; /* and so not trusted */
+    bool removable; /* and not trusted all the same */
 
     char route[16];
     char device[192];   /* the path for users */

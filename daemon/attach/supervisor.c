@@ -31,7 +31,7 @@ static int make_room(const struct record *record, struct error *error)
     auto_clear(registry_clear) struct registry registry = { 0 };
     int result = registry_read(&registry, error);
     for (size_t i = 0; result == 0 && i < registry.count; i++) {
-        const struct record *other = &registry.records[i];
+        struct record *other = &registry.records[i];
         bool same_name = strcmp(other->name, record->name) == 0;
         bool same_place = other->mount_point[0] && !strcmp(other->mount_point, record->mount_point);
         if (other->supervised && same_name)
@@ -40,7 +40,7 @@ static int make_room(const struct record *record, struct error *error)
                              "choose another, or run: nbdcrypt close %s",
                              other->name, other->backing, other->name);
         if (!other->supervised && (same_name || same_place))
-            result = closing_clear_up(other, false, error);
+            result = closing_run(other, false, error);
     }
     return result;
 }
@@ -89,7 +89,7 @@ static int attach(struct supervisor *supervisor, const struct image *image, stru
     disk_inspect(&link->disk, &image->data);
     record_describe(record, image);
     TEXT_COPY(record->route, route->name);
-    record->removable = link->disk.removable;
+    record->removable = link->disk.removable && !supervisor->request->mounting.is_trusted;
     record->discards = image->spec.allow_discards && route->passes_discards && !record->readonly;
     if (image->request.allow_discards && !route->passes_discards)
         report_warning("discards stay off: only the kernel route can pass them safely");

@@ -23,6 +23,7 @@ struct mounting {
     const char *remarks; /* the options that are only for other programs, such as _netdev */
     struct owner owner;
     bool closes_on_unmount;
+    bool is_trusted; /* even if it is removable */
 };
 
 /* The flags that a mount has unless its options override them. */

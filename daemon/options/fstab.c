@@ -62,10 +62,10 @@ static int take(struct fstab_line *line, const char *written, const char *value,
     line->nofail |= strcmp(name, "nofail") == 0;
     line->remount |= strcmp(name, "remount") == 0;
     line->options.image.readonly |= strcmp(name, "ro") == 0;
-    if (text_is_among(name, (const char *[]){ "ro", "rw", NULL }))
-        return 0;
-    if (strcmp(name, "trusted") == 0) /* mount(8) takes these two for defaults, and drops them */
-        written = "suid,dev";
+    /* mount(8) takes suid and dev for defaults, and drops them. */
+    line->options.attach.mounting.is_trusted |= strcmp(name, "trusted") == 0;
+    if (text_is_among(name, (const char *[]){ "ro", "rw", "trusted", NULL }))
+        return value ? error_set(error, EINVAL, "%s takes no value", name) : 0;
     return mnt_optstr_append_option(rest, written, value) < 0 ? error_no_memory(error) : 0;
 }
 

@@ -54,9 +54,16 @@ static int remount(const struct fstab_line *line, const struct record *record, s
     const char *directory = line->options.attach.mounting.point;
     if (!record)
         return error_set(error, ENOENT, "no volume is mounted on %s", directory);
+    bool readonly = line->options.image.readonly;
+    if (record->readonly && !readonly)
+        return error_set(error, EROFS,
+                         "%s was opened read-only" HINT "unmount it, and mount it again",
+                         record->name);
     auto_release(mnt_free_context) struct libmnt_context *context = mnt_new_context();
-    auto_free char *options = text_format("%s%s,%s", line->options.image.readonly ? "ro" : "rw",
-                                          mount_default_flags(record), line->for_filesystem);
+    auto_free char *options =
+        text_format("%s%s,%s", readonly ? "ro" : "rw",
+                    line->options.attach.mounting.is_trusted ? "" : mount_default_flags(record),
+                    line->for_filesystem);
     if (!context || !options || mnt_context_disable_helpers(context, true) < 0 ||
         mnt_context_set_optsmode(context, MNT_OMODE_NOTAB) < 0 ||
         mnt_context_set_target(context, directory) < 0 ||

@@ -98,4 +98,4 @@ def test_a_volume_that_closes_itself_keeps_the_news_of_a_lost_write(place, small
     run("fusermount3", "-u", place / "mnt")
     eventually(lambda: has_ended(supervisor))
     assert status(name)["state"] == "failed" and not (place / "mnt").exists()
-    assert "full" in nbdcrypt("close", name).err
+    assert "is full" in nbdcrypt("open", *disk.arguments, "--readonly").err

@@ -107,10 +107,14 @@ def test_what_is_removable_must_be_trusted_in_so_many_words(place, name):
     header = ("--header", place / "header")
     inner = Volume.format(place / "outer/a.img", "--filesystem=ext4", *header, size=4 * MIB)
     options = f"key-file={inner.key_file},header={header[1]}"
-    assert "discard does nothing" in mount(inner.path, f"{options},discard,trusted").err
-    assert not {"nosuid", "nodev"} & flags_of("mnt")
-    mount(inner.path, f"{options},remount")
-    assert {"nosuid", "nodev"} <= flags_of("mnt")
+    assert "discard does nothing" in mount(inner.path, f"{options},discard").err
+    for more, flags in (("", {"nosuid", "nodev"}), (",nodev,trusted", {"nodev"})):
+        mount(inner.path, f"{options},remount{more}")
+        assert {"nosuid", "nodev"} & flags_of("mnt") == flags
+    umount()
+    mount(inner.path, f"{options},ro,nosuid,trusted")
+    assert {"nosuid", "nodev"} & flags_of("mnt") == {"nosuid"}
+    assert "opened read-only" in mount(inner.path, f"{options},remount,rw", status=32).err
     umount()
 
 
@@ -145,6 +149,7 @@ def test_only_auto_close_closes_after_unmounting(place, disk, name):
         ("luks", 1, "leave it out"),
         ("keyscript=/script", 1, "use key-command"),
         ("key-credential=a", 1, "use nbdcrypt enable"),
+        ("trusted=no", 1, "takes no value"),
         ("key_slot=x", 1, "from 0 to 31"),
         ("key-file", 1, "write key-file=FILE"),
         ("key-slot=32", 1, "from 0 to 31"),
