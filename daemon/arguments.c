@@ -43,8 +43,8 @@ static void consider(struct suggestion *best, const char *word, const char *text
     best->edits = edits;
 }
 
-/* The first verb among the words, before they are parsed; or null. */
-static const struct verb *guess_verb(const struct verb_row *verbs, char *const *words)
+/* The first verb among the words, where they are not all parsed yet; or null. */
+static const struct verb *guess_verb(const struct verb_row *verbs, const char *const *words)
 {
     for (const struct verb *verb; *words; words++)
         for (size_t i = 0; (verb = verbs[i].verb); i++)
@@ -154,7 +154,8 @@ struct syntax {
     struct option names[3 + 2 * CONFIG_MAX_KEYS];
 };
 
-/* Where rows share a letter, the first that the verb takes has it. verb may be null. */
+/* Where rows share a letter, the first that the verb takes has it, or else the last. verb may be
+ * null. */
 static const struct option_row *row_of(int code, const struct verb *verb)
 {
     if (code >= FIRST_ROW)
@@ -204,21 +205,22 @@ static int read_words(struct arguments *arguments, int count, char **words, cons
                       struct error *error)
 {
     struct syntax syntax;
-    const struct verb *guessed = guess_verb(arguments->verbs, words + 1);
-    describe_syntax(&syntax, guessed);
+    const struct verb *verb = NULL; /* as far as the words so far tell */
+    describe_syntax(&syntax, verb);
     size_t plain_count = 0;
     for (int at = 1, code;
          (code = getopt_long(count, words, syntax.letters, syntax.names, NULL)) != -1;
          at = optind) {
         const char *value = code == ':' ? "" : optarg ?: "yes";
-        const struct option_row *row = row_of(code == ':' || code == '?' ? optopt : code, guessed);
+        const struct option_row *row = row_of(code == ':' || code == '?' ? optopt : code, verb);
         if (code == 1 && plain_count == 0 && strcmp(optarg, "help") == 0) {
             arguments->help = true;
         } else if (code == 1) {
             if (plain_count < MAX_PLAIN_WORDS)
                 plain[plain_count++] = optarg;
+            describe_syntax(&syntax, verb = guess_verb(arguments->verbs, plain));
         } else if (is_misspelt(&syntax, words[at]) || (code == '?' && !row)) {
-            arguments->verb = guessed;
+            arguments->verb = guess_verb(arguments->verbs, (const char *const *)words + 1);
             return refuse_option(arguments->verb, words[at], error);
         } else if (code == '?') {
             return error_set(error, EINVAL, "--%s takes no value", row->name);

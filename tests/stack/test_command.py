@@ -48,6 +48,7 @@ def test_every_verb_and_option_has_help_and_is_in_the_manual():
         (["serve", "a", "--read"], "unknown option --read"),
         (["serve", "a", "-rx"], "unknown option -rx"),
         (["serve", "a", "-direct"], "did you mean --direct"),
+        (["-d", "ls", "-l", "x", "key", "test", "a"], '--keyfile-size "x"'),
         (["serve", "a", "-d"], "--key-file needs a value"),
         (["enable", "a", "b", "--network"], "unknown option --network"),
         (["import", "a"], "needs --from"),
