@@ -77,7 +77,10 @@ static int ask_supervisor(const struct record *record, bool force, struct error 
  * service cannot see others' open files, and none can see into another mount namespace. */
 static int close_gently(const struct record *record, struct error *error)
 {
+    auto_clear(registry_clear) struct registry registry = { 0 };
     int result = unmount_check_users(record, true, error);
+    if (result == -EBUSY && registry_read(&registry, &(struct error){ 0 }) == 0)
+        unmount_blame_inner(record, registry.records, registry.count, error);
     if (result < 0 || record->mount_namespace == mounts_namespace())
         return result ?: ask_supervisor(record, false, error);
 

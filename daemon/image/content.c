@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "volume/spec.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #define MBR_ENTRIES_OFFSET 446
@@ -26,6 +27,18 @@ static bool read_at(const struct place *place, void *buffer, size_t bytes, uint6
     if (place->kind == PLACE_REMOTE)
         return store_read(place->whole, buffer, bytes, place->offset + offset) == 0;
     return pread(place->fd, buffer, bytes, (off_t)(place->offset + offset)) == (ssize_t)bytes;
+}
+
+/* Through the cache, Linux would read ahead, and then try again. */
+bool content_is_readable(const struct place *place)
+{
+    _Alignas(VOLUME_MAX_SECTOR_BYTES) char sector[VOLUME_MAX_SECTOR_BYTES];
+    int flags = fcntl(place->fd, F_GETFL);
+    fcntl(place->fd, F_SETFL, flags | O_DIRECT);
+    bool has_failed = pread(place->fd, sector, sizeof sector, 0) < 0 && errno != EINVAL;
+    fcntl(place->fd, F_SETFL, flags);
+    explicit_bzero(sector, sizeof sector);
+    return !has_failed;
 }
 
 bool content_has_magic(const struct place *place, const char *magic, uint64_t offset)
@@ -63,18 +76,10 @@ static uint32_t gpt_sector_bytes(const struct place *place, uint32_t likeliest)
 {
     const uint32_t sizes[] = { likeliest, 512, 1024, 2048, VOLUME_MAX_SECTOR_BYTES };
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        if (content_has_magic(place, "EFI PART", sizes[i]))
-            return sizes[i];
-    for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        if (content_has_magic(place, "EFI PART", round_down(place->bytes, sizes[i]) - sizes[i]))
+        if (content_has_magic(place, "EFI PART", sizes[i]) ||
+            content_has_magic(place, "EFI PART", round_down(place->bytes, sizes[i]) - sizes[i]))
             return sizes[i];
     return 0;
-}
-
-/* Partitioning programs start the first at 1 MiB. */
-static bool mbr_looks_large(const struct mbr_entry entries[4])
-{
-    return le32toh(entries[0].first_sector) == MIB / VOLUME_MAX_SECTOR_BYTES;
 }
 
 static uint64_t mbr_sector_count(const struct mbr_entry entries[4])
@@ -102,23 +107,25 @@ static unsigned mbr_count_contents(const struct place *place, const struct mbr_e
 }
 
 /* An MBR does not say, but its partitions have contents at the right size. At a wrong one, one may
- * still fall on the start of another; so a tie goes to a size at which they fit, and then to the
- * likelier. Returns 0 if none is in sight. */
-static uint32_t mbr_sector_bytes(const struct place *place, const struct mbr_entry entries[4],
-                                 uint32_t likeliest)
+ * still fall on the start of another, or on something stale. */
+static struct table_reading mbr_reading(const struct place *place,
+                                        const struct mbr_entry entries[4], uint32_t own_bytes)
 {
-    uint32_t first = mbr_looks_large(entries) ? VOLUME_MAX_SECTOR_BYTES : likeliest, best = 0;
-    const uint32_t sizes[] = { first, 512, VOLUME_MAX_SECTOR_BYTES };
-    unsigned best_score = 0;
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        unsigned count = i && sizes[i] == first ? 0 : mbr_count_contents(place, entries, sizes[i]);
-        unsigned score = 2 * count + (mbr_sector_count(entries) * sizes[i] <= place->bytes);
-        if (count > 0 && score > best_score) {
-            best_score = score;
-            best = sizes[i];
-        }
-    }
-    return best;
+    const uint32_t large = VOLUME_MAX_SECTOR_BYTES, other_bytes = own_bytes == 512 ? large : 512;
+    uint64_t room = place->bytes / MAX(mbr_sector_count(entries), 1); /* for each sector */
+    /* Partitioning programs start the first at 1 MiB. */
+    bool looks_large = le32toh(entries[0].first_sector) == MIB / large;
+    if (own_bytes == 512 && room < large && !looks_large) /* as with most disks */
+        return (struct table_reading){ 512, 512, .is_sure = room >= 512 };
+    unsigned own = mbr_count_contents(place, entries, own_bytes),
+             other = mbr_count_contents(place, entries, other_bytes);
+    uint32_t likely = own > other   ? own_bytes
+                      : own < other ? other_bytes
+                      : looks_large ? large
+                                    : 512;
+    bool fits_only_other = room >= other_bytes && room < own_bytes;
+    return (struct table_reading){ fits_only_other ? likely : own_bytes, likely, other_bytes,
+                                   .is_sure = own != other };
 }
 
 static bool read_mbr(const struct place *place, struct mbr_entry entries[4], bool *is_gpt)
@@ -134,55 +141,28 @@ static bool read_mbr(const struct place *place, struct mbr_entry entries[4], boo
     return is_used;
 }
 
-uint32_t content_table_sector(const struct place *place, uint32_t likeliest, bool *is_sure)
+struct table_reading content_table_reading(const struct place *place, uint32_t own_bytes)
 {
     struct mbr_entry entries[4];
     bool is_gpt;
-    *is_sure = false;
     if (!read_mbr(place, entries, &is_gpt))
-        return 0;
-    uint32_t known =
-        is_gpt ? gpt_sector_bytes(place, likeliest) : mbr_sector_bytes(place, entries, likeliest);
-    *is_sure = known;
-    return known ?: mbr_looks_large(entries) ? VOLUME_MAX_SECTOR_BYTES : 512;
-}
-
-/* The place's own size stands unless something speaks against it. */
-static uint32_t mbr_reading(const struct place *place, const struct mbr_entry entries[4],
-                            uint32_t own_bytes)
-{
-    uint64_t largest_bytes = place->bytes / MAX(mbr_sector_count(entries), 1);
-    if (own_bytes == 512 && largest_bytes < VOLUME_MAX_SECTOR_BYTES) /* as with most disks */
-        return 512;
-    uint32_t known = mbr_sector_bytes(place, entries, own_bytes);
-    if (known)
-        return known;
-    if (mbr_looks_large(entries))
-        return VOLUME_MAX_SECTOR_BYTES;
-    return largest_bytes >= 512 && largest_bytes < own_bytes ? 512 : own_bytes;
-}
-
-struct table_reading content_table_reading(const struct place *place, uint32_t own_sector_bytes)
-{
-    struct mbr_entry entries[4];
-    bool is_gpt;
-    uint32_t bytes = own_sector_bytes;
-    if (read_mbr(place, entries, &is_gpt))
-        bytes =
-            is_gpt ? gpt_sector_bytes(place, bytes) ?: bytes : mbr_reading(place, entries, bytes);
-    bool is_foreign = bytes != own_sector_bytes;
-    return (struct table_reading){ bytes, is_foreign, is_foreign && !is_gpt };
+        return (struct table_reading){ .sector_bytes = own_bytes };
+    if (!is_gpt)
+        return mbr_reading(place, entries, own_bytes);
+    uint32_t known = gpt_sector_bytes(place, own_bytes);
+    return (struct table_reading){ known ?: own_bytes, known ?: 512, .is_sure = known };
 }
 
 int content_survey(const struct place *place, struct contents *contents, struct error *error)
 {
     int result = probe_signatures(place, contents, error);
-    if (result < 0 || !contents->name[0] || contents->is_partitioned || place->partition ||
-        !content_table_sector(place, 512, &(bool){ 0 }))
+    if (result < 0 || !contents->name[0] || contents->is_partitioned || place->partition)
         return result;
+    struct table_reading table = content_table_reading(place, probe_sector_bytes(place));
+    if (!table.likely_bytes)
+        return 0;
     struct partitions partitions;
-    uint32_t sector_bytes = content_table_reading(place, probe_sector_bytes(place)).sector_bytes;
-    if ((result = probe_partitions(place, sector_bytes, &partitions, error)) < 0)
+    if ((result = probe_partitions(place, table.sector_bytes, &partitions, error)) < 0)
         return result == -ENXIO ? 0 : result;
     contents->is_partitioned = contents->is_mixed = true;
     return 0;
@@ -191,7 +171,7 @@ int content_survey(const struct place *place, struct contents *contents, struct 
 uint32_t content_best_sector(const struct place *place, const struct contents *contents)
 {
     if (contents->is_partitioned)
-        return content_table_sector(place, 512, &(bool){ 0 });
+        return content_table_reading(place, 512).likely_bytes;
     uint32_t bytes = MIN(contents->block_bytes, VOLUME_MAX_SECTOR_BYTES);
     return bytes >= 512 && powerof2(bytes) ? bytes : 0;
 }
@@ -225,7 +205,7 @@ static uint64_t table_bytes(const struct place *place)
 {
     struct mbr_entry entries[4];
     bool is_gpt;
-    uint64_t sector_bytes = content_table_sector(place, 512, &(bool){ 0 });
+    uint64_t sector_bytes = content_table_reading(place, 512).likely_bytes;
     if (!read_mbr(place, entries, &is_gpt))
         return 0;
     uint64_t sectors = is_gpt

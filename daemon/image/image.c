@@ -31,14 +31,12 @@ char *image_words(const char *name, uint32_t partition, const char *header)
 static int check_guess(const struct image *image, struct error *error)
 {
     const struct place *data = &image->data;
-    bool is_unchecked = image->is_detached || image_request_is_plain(&image->request);
-    if (!data->table.is_guess)
+    if (!data->is_guess || data->seeks_header)
         return 0;
-    if (image->access == IMAGE_RESHAPE || (image->access == IMAGE_WRITE && is_unchecked))
+    if (image->access == IMAGE_RESHAPE || image->access == IMAGE_WRITE)
         return around_refuse_guess(data, error);
-    if (is_unchecked)
-        report_note("taking the partition table of %s to be made for %u-byte sectors",
-                    image->request.name, data->table.sector_bytes);
+    report_note("taking the partition table of %s to be made for %u-byte sectors",
+                image->request.name, data->table_sector_bytes);
     return 0;
 }
 
@@ -52,11 +50,15 @@ static int open_data(struct image *image, struct error *error)
         [IMAGE_WRITE] = PLACE_LOCKED | PLACE_WRITABLE | PLACE_MAY_BE_READONLY,
         [IMAGE_RESHAPE] = PLACE_LOCKED | PLACE_WRITABLE,
     };
+    bool seeks_header =
+        !image->is_detached && !image_request_is_plain(request) && image->access != IMAGE_RESHAPE;
     auto_free char *path = NULL;
     int result = probe_resolve(request->draft ?: request->name, &path, error);
     if (result == 0)
         result = place_open(&image->data, request->name, path, request->partition,
-                            flags[image->access] | PLACE_MAY_BE_REMOTE, error);
+                            flags[image->access] | PLACE_MAY_BE_REMOTE |
+                                (seeks_header ? PLACE_SEEKS_HEADER : 0),
+                            error);
     if (image->data.address.readonly && image->access == IMAGE_WRITE)
         image->access = IMAGE_READ;
     return result ?: check_guess(image, error);
@@ -187,17 +189,11 @@ static int protect_partition(const struct image *image, const struct volume_spec
                      partition->number);
 }
 
-/* Neither plain mode nor a detached header can tell that it was given the wrong disk. */
-static int protect_headers(const struct image *image, const struct volume_spec *area,
-                           struct error *error)
+static int protect_partitions(const struct image *image, const struct volume_spec *area,
+                              uint32_t sector_bytes, struct error *error)
 {
-    int result = luks_protect(image->data.store, area, image->luks, error);
-    if (result < 0 || image->data.partition)
-        return result;
     struct partitions partitions;
-    struct table_reading table =
-        content_table_reading(&image->data, probe_sector_bytes(&image->data));
-    result = probe_partitions(&image->data, table.sector_bytes, &partitions, error);
+    int result = probe_partitions(&image->data, sector_bytes, &partitions, error);
     if (result == -ENXIO || result == -ENOMEM)
         return result == -ENXIO ? 0 : result;
     if (result < 0) { /* a bad block must not keep its owner from writing over it */
@@ -208,6 +204,21 @@ static int protect_headers(const struct image *image, const struct volume_spec *
     for (size_t i = 0; i < partitions.count && result == 0; i++)
         result = protect_partition(image, area, &partitions.list[i], error);
     return result;
+}
+
+/* Neither plain mode nor a detached header can tell that it was given the wrong disk. */
+static int protect_headers(const struct image *image, const struct volume_spec *area,
+                           struct error *error)
+{
+    int result = luks_protect(image->data.store, area, image->luks, error);
+    if (result < 0 || image->data.partition)
+        return result;
+    uint32_t own_bytes = probe_sector_bytes(&image->data);
+    struct table_reading table = content_table_reading(&image->data, own_bytes);
+    if (!table.other_bytes)
+        return protect_partitions(image, area, table.sector_bytes, error);
+    return protect_partitions(image, area, own_bytes, error)
+               ?: protect_partitions(image, area, table.other_bytes, error);
 }
 
 static int describe_plain(struct image *image, struct error *error)

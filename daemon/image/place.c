@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "daemon/image/around.h"
 #include "daemon/image/content.h"
 #include "daemon/image/remote_store.h"
 #include "daemon/image/wrapping.h"
@@ -12,6 +13,7 @@
 #include "io/file_store.h"
 #include "io/lock.h"
 #include "io/window_store.h"
+#include "volume/luks/luks.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -77,35 +79,82 @@ static int open_local(struct place *place, const char *path, unsigned flags, str
     return place->path ? 0 : error_no_memory(error);
 }
 
-/* Narrow the place from the whole to its partition. The table is judged only once, since our own
- * writes may change what speaks for its sector size. */
-static int find_partition(struct place *place, struct error *error)
+/* Read the table as one for that sector size. Returns -ENXIO unless the place's partition is in it,
+ * and within the whole. */
+static int look_up(const struct place *place, uint32_t sector_bytes, struct partitions *all,
+                   struct partition *found, struct error *error)
 {
-    struct partitions partitions;
-    if (!place->table.sector_bytes)
-        place->table = content_table_reading(place, probe_sector_bytes(place));
-    int result = probe_partitions(place, place->table.sector_bytes, &partitions, error);
-    if (result == -ENXIO)
-        return wrapping_refuse(place, error) ?: error_hint(error, "leave out --partition");
+    int result = probe_partitions(place, sector_bytes, all, error);
+    if (result == -ENXIO && wrapping_refuse(place, error) == 0)
+        return error_hint(error, "leave out --partition");
     if (result < 0)
-        return result;
-    for (const struct partition *it = partitions.list; it < partitions.list + partitions.count;
-         it++) {
-        if (it->number != place->partition)
+        return error->result;
+    for (size_t i = 0; i < all->count; i++) {
+        if ((*found = all->list[i]).number != place->partition)
             continue;
-        if (it->offset + it->bytes > place->bytes)
-            return error_set(error, ENXIO,
-                             "partition %u reaches past its end" HINT
-                             "check that the image was copied whole",
-                             it->number);
-        place->offset = it->offset;
-        place->bytes = it->bytes;
-        return 0;
+        if (found->offset + found->bytes <= place->bytes)
+            return 0;
+        return error_set(error, ENXIO,
+                         "partition %u reaches past its end" HINT
+                         "check that the image was copied whole",
+                         found->number);
     }
     return error_set(error, ENXIO,
                      "it has no partition %u that can hold data" HINT
                      "fdisk --list --sector-size %u lists the partitions",
-                     place->partition, place->table.sector_bytes);
+                     place->partition, sector_bytes);
+}
+
+/* One that is damaged, or cannot be read, may be there too. */
+static bool lacks_header(const struct place *place, const struct partition *partition)
+{
+    auto_release(store_free) struct store *window =
+        window_store_new(place->whole, partition->bytes, partition->offset);
+    auto_release(luks_free) struct luks *luks = NULL;
+    return window && luks_read(&luks, window, &(struct error){ 0 }) == -EMEDIUMTYPE;
+}
+
+/* An MBR means what Linux takes it to mean. The other sector size counts only where that leads to
+ * nothing, and never if it leads to the start of what Linux takes for another partition. */
+static void choose_sector_size(struct place *place)
+{
+    uint32_t own_bytes = probe_sector_bytes(place);
+    const struct table_reading table = content_table_reading(place, own_bytes);
+    struct partitions all;
+    struct partition own, other;
+    struct error ignored;
+    place->table_sector_bytes = table.other_bytes ? own_bytes : table.sector_bytes;
+    if (!table.other_bytes || look_up(place, table.other_bytes, &all, &other, &ignored) < 0)
+        return;
+    int result = look_up(place, own_bytes, &all, &own, &ignored);
+    if (result < 0 ? result != -ENXIO : place->seeks_header && !lacks_header(place, &own))
+        return;
+    bool is_likelier = table.likely_bytes == table.other_bytes, is_taken = false;
+    for (size_t i = 0; i < all.count; i++)
+        is_taken |= all.list[i].offset == other.offset;
+    bool is_borne_out = place->seeks_header ? content_has_magic(place, "LUKS\xba\xbe", other.offset)
+                                            : result < 0 && is_likelier;
+    place->is_guess = is_borne_out && !is_taken;
+    if (place->is_guess)
+        place->table_sector_bytes = table.other_bytes;
+    else if (is_likelier && (table.is_sure || !is_taken)) /* no hint into another on looks alone */
+        around_warn_of_table(place, table.other_bytes, &other);
+}
+
+/* Narrow the place from the whole to its partition. The table is judged only once, since our own
+ * writes may change what speaks for its sector size. */
+static int find_partition(struct place *place, struct error *error)
+{
+    struct partitions all;
+    struct partition found = { 0 };
+    if (!place->table_sector_bytes)
+        choose_sector_size(place);
+    int result = look_up(place, place->table_sector_bytes, &all, &found, error);
+    if (result < 0)
+        return result;
+    place->offset = found.offset;
+    place->bytes = found.bytes;
+    return 0;
 }
 
 int place_measure(struct place *place, struct error *error)
@@ -138,6 +187,7 @@ int place_open(struct place *place, const char *name, const char *path, uint32_t
                unsigned flags, struct error *error)
 {
     place->partition = partition;
+    place->seeks_header = flags & PLACE_SEEKS_HEADER;
     if (!(place->name = place_name(name, partition)))
         return error_no_memory(error);
     bool is_remote = (flags & PLACE_MAY_BE_REMOTE) && address_is(path);

@@ -10,13 +10,6 @@ enum place_kind {
     PLACE_REMOTE,
 };
 
-/* How to read a partition table. */
-struct table_reading {
-    uint32_t sector_bytes;
-    bool is_foreign; /* that is not its disk's own sector size, so Linux misreads the table */
-    bool is_guess;   /* and only the look of an MBR speaks for it */
-};
-
 /* Others read its members; only the functions below change them. */
 struct place {
     enum place_kind kind;
@@ -27,11 +20,13 @@ struct place {
     uint64_t bytes;      /* of store, when it was opened or resized */
     struct store *store; /* the partition, or else whole */
     struct store *whole;
-    struct table_reading table; /* if it is a partition */
-    bool is_direct;             /* its stores bypass the page cache, if they can */
-    int fd;                     /* carries the lock; -1 if it is remote */
-    struct address address;     /* if it is remote */
-    int64_t shorter_bytes;      /* what a file had before it was lengthened, or -1 */
+    uint32_t table_sector_bytes; /* if it is a partition: what the table is taken to count in */
+    bool is_guess;          /* that is not the disk's own sector size, and the table does not say */
+    bool seeks_header;      /* PLACE_SEEKS_HEADER */
+    bool is_direct;         /* its stores bypass the page cache, if they can */
+    int fd;                 /* carries the lock; -1 if it is remote */
+    struct address address; /* if it is remote */
+    int64_t shorter_bytes;  /* what a file had before it was lengthened, or -1 */
 };
 
 #define PLACE_NONE ((struct place){ .fd = -1, .shorter_bytes = -1 })
@@ -41,6 +36,7 @@ enum place_flags {
     PLACE_LOCKED = 2, /* exclude writers; if it is writable, everyone */
     PLACE_MAY_BE_REMOTE = 4,
     PLACE_MAY_BE_READONLY = 8, /* an address that can only ever be read will do */
+    PLACE_SEEKS_HEADER = 16,   /* what is wanted is a volume that already starts with its header */
 };
 
 /* The name of that partition of image, to free; NULL without memory. */

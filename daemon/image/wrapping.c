@@ -6,6 +6,8 @@
 
 #define QCOW_CRYPT_METHOD_OFFSET 32 /* in qemu's docs/interop/qcow2.txt; 0 stands for none */
 
+/* With other bytes after the file, xzcat drops the zeroes at the disk's end, zstdcat copies those
+ * bytes too, and unzip finds no index. Hence their filters. */
 static const struct wrapping wrappings[] = {
 #define QEMU(name) .convert = "qemu-img convert -O raw -f " name, .format = name
     { "a qcow2 image", 0, "QFI\xfb", QEMU("qcow2") },
@@ -16,11 +18,11 @@ static const struct wrapping wrappings[] = {
     { "a VHDX image", 0, "vhdxfile", QEMU("vhdx") },
 #undef QEMU
     { "an Android sparse image", 0, "\x3a\xff\x26\xed", .convert = "simg2img" },
-    { "compressed with xz", 0, "\3757zXZ", .unpack = "xzcat" },
+    { "compressed with xz", 0, "\3757zXZ", .unpack = "xzcat", .filter = "xzcat --no-sparse" },
     { "compressed with gzip", 0, "\x1f\x8b\x08", .unpack = "zcat" },
-    { "compressed with zstd", 0, "\x28\xb5\x2f\xfd", .unpack = "zstdcat" },
+    { "compressed with zstd", 0, "\x28\xb5\x2f\xfd", .unpack = "zstdcat", .filter = "zstd -d" },
     { "compressed with bzip2", 4, "1AY&SY", .unpack = "bzcat" },
-    { "a zip archive", 0, "PK\x03\x04", .unpack = "unzip -p" },
+    { "a zip archive", 0, "PK\x03\x04", .unpack = "unzip -p", .filter = "funzip" },
 };
 
 const struct wrapping *wrapping_of(const struct place *place)
@@ -46,6 +48,18 @@ static struct shell_word encrypted_qcow2_options(const char *path)
     return shell_word(options);
 }
 
+/* Whether other bytes may follow a compressed file, as they do unless it is a file of its own. */
+static bool is_padded(const struct wrapping *wrapping, const struct place *place)
+{
+    return wrapping->unpack && (place->kind != PLACE_FILE || place->partition);
+}
+
+const char *wrapping_caveat(const struct wrapping *wrapping, const struct place *place)
+{
+    return is_padded(wrapping, place) ? ". Unpacking may end in a complaint about the unused rest"
+                                      : "";
+}
+
 const char *wrapping_add_undoing(struct steps *steps, const struct wrapping *wrapping,
                                  const struct place *place, const char *path, const char *sudo)
 {
@@ -56,6 +70,8 @@ const char *wrapping_add_undoing(struct steps *steps, const struct wrapping *wra
                   "%sqemu-img convert --object secret,id=key,file=KEY_FILE --image-opts %s "
                   "-O luks -o key-secret=key $copy",
                   sudo, encrypted_qcow2_options(path).text);
+    else if (wrapping->filter && is_padded(wrapping, place))
+        steps_add(steps, "%scat %s | %s > $copy", sudo, shell_word(path).text, wrapping->filter);
     else
         steps_add(steps, "%s%s %s %s$copy", sudo, wrapping->convert ?: wrapping->unpack,
                   shell_word(path).text, wrapping->unpack ? "> " : "");
@@ -74,11 +90,11 @@ int wrapping_refuse(const struct place *place, struct error *error)
     const char *copy = wrapping_add_undoing(&steps, wrapping, place, path,
                                             place->kind == PLACE_DISK ? "sudo " : "");
     error_set(error, EMEDIUMTYPE,
-              "not a LUKS volume: it is %s%s" HINT "%sfor %s, run: %s; then name %s",
+              "not a LUKS volume: it is %s%s" HINT "%sfor %s, run: %s; then name %s%s",
               wrapping->name, is_encrypted ? " with qemu's own encryption" : "",
               has_path ? "" : "copy it to a FILE; then, ",
               is_encrypted ? "a LUKS copy with the passphrase in KEY_FILE" : "a raw copy",
-              steps.text, copy);
+              steps.text, copy, wrapping_caveat(wrapping, place));
     if (!wrapping->format || is_encrypted || !has_path)
         return error->result;
     return error_hint(

@@ -93,8 +93,7 @@ void footprint_clear(struct footprint *footprint)
     footprint->table = NULL;
 }
 
-/* Whether files with this st_dev are in the volume, or are the volume. */
-static bool has_filesystem(const struct footprint *footprint, dev_t number)
+bool footprint_has_filesystem(const struct footprint *footprint, dev_t number)
 {
     for (size_t i = 0; i < footprint->mount_count; i++)
         if (mnt_fs_get_devno(footprint->mounts[i]) == number)
@@ -216,7 +215,7 @@ static bool leads_into(const struct footprint *footprint, int directory_fd, cons
         return true;
     if ((status.stx_mask & STATX_MNT_ID) && has_mount(footprint, status.stx_mnt_id))
         return true;
-    return has_filesystem(footprint, makedev(status.stx_dev_major, status.stx_dev_minor));
+    return footprint_has_filesystem(footprint, makedev(status.stx_dev_major, status.stx_dev_minor));
 }
 
 static bool has_open(const struct footprint *footprint, pid_t pid)
@@ -244,7 +243,7 @@ static bool has_mapped(const struct footprint *footprint, pid_t pid)
     while (maps && getline(&line, &capacity, maps) > 0) {
         unsigned major_number, minor_number;
         if (sscanf(line, "%*s %*s %*s %x:%x", &major_number, &minor_number) == 2 &&
-            has_filesystem(footprint, makedev(major_number, minor_number)))
+            footprint_has_filesystem(footprint, makedev(major_number, minor_number)))
             return true;
     }
     return false;
@@ -265,6 +264,12 @@ pid_t footprint_next_user(const struct footprint *footprint, DIR *processes)
     return 0;
 }
 
+/* A fuse2fs that the user started on the bridge's file ends with its mount, which we remove. */
+static bool is_driver(const struct footprint *footprint, const char *program)
+{
+    return footprint->bridge && footprint->mount_count && strcmp(program, "fuse2fs") == 0;
+}
+
 struct user_names footprint_users(const struct footprint *footprint)
 {
     auto_release(closedir) DIR *processes = proc_list(0, NULL);
@@ -272,7 +277,8 @@ struct user_names footprint_users(const struct footprint *footprint)
     unsigned count = 0;
     char name[20];
     for (pid_t pid; (pid = footprint_next_user(footprint, processes));)
-        if (file_read_text(name, sizeof name, "/proc/%d/comm", pid) >= 0 && count++ < NAMED_USERS)
+        if (file_read_text(name, sizeof name, "/proc/%d/comm", pid) >= 0 &&
+            !is_driver(footprint, name) && count++ < NAMED_USERS)
             text_append(names.text, sizeof names.text, "%s%s (%d)", count > 1 ? ", " : "", name,
                         pid);
     if (count > NAMED_USERS)

@@ -25,6 +25,9 @@ struct footprint {
 int footprint_read(struct footprint *footprint, const struct record *record, struct error *error);
 void footprint_clear(struct footprint *footprint);
 
+/* Whether files with this st_dev are in the volume, or are the volume. */
+bool footprint_has_filesystem(const struct footprint *footprint, dev_t number);
+
 /* A mount of something else on or below one of the volume's, or NULL. */
 struct libmnt_fs *footprint_mount_inside(const struct footprint *footprint,
                                          struct libmnt_fs *mount);
@@ -47,7 +50,8 @@ int footprint_open_mount(struct libmnt_fs *mount);
  * its children do not count. */
 pid_t footprint_next_user(const struct footprint *footprint, DIR *processes);
 
-/* Name them: "vim (412), bash (398)". Empty if there are none. */
+/* Name them: "vim (412), bash (398)". Empty if there are none. A fuse2fs counts only once the
+ * mounts are gone. */
 struct user_names {
     char text[400];
 };

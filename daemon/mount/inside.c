@@ -6,6 +6,7 @@
 #include "daemon/image/content.h"
 #include "daemon/image/image.h"
 #include "daemon/image/wrapping.h"
+#include "daemon/mount/mount.h"
 #include "daemon/route/device.h"
 #include "daemon/route/route.h"
 #include "daemon/system/report.h"
@@ -18,9 +19,10 @@ struct way {
     const struct record *record;
     bool is_open; /* when the user sets out */
     struct place place;
-    struct table_reading table;
+    bool is_foreign; /* its table is for another sector size, so Linux misreads it */
     const struct partition *partition; /* the one that the way leads into, if any */
     struct shell_word directory;
+    char options[40]; /* for any mount on the way: " --options nosuid,nodev", or empty */
 
     struct steps steps;
     char device[sizeof((struct record){ 0 }).device]; /* the volume's, once those are taken */
@@ -58,7 +60,7 @@ static struct shell_word add_block_device(struct way *way)
     if (!way->partition)
         return shell_word(way->device);
     TEXT_COPY(word.text,
-              way->table.is_foreign
+              way->is_foreign
                   ? steps_add_loop(&way->steps, way->device, way->partition, way->record->readonly)
                   : device_partition_path(way->record->name, way->partition->number).text);
     return word;
@@ -69,7 +71,7 @@ static void add_mount(struct way *way, const struct contents *contents)
     const char *directory = way->directory.text;
     if (is_block_device(way) || !content_is_ext(contents)) {
         const struct shell_word device = add_block_device(way);
-        steps_add(&way->steps, "sudo mount --mkdir %s %s", device.text, directory);
+        steps_add(&way->steps, "sudo mount --mkdir %s %s%s", device.text, directory, way->options);
         return;
     }
     /* Only for reading: on its own, fuse2fs has faults that lose data. */
@@ -84,8 +86,8 @@ static void add_inner_volume(struct way *way)
     add_opening(way, false);
     auto_free char *words =
         image_words(way->device, way->partition ? way->partition->number : 0, NULL);
-    steps_add(&way->steps, "%snbdcrypt mount %s %s%s", process_sudo(), words ?: "",
-              way->directory.text, way->record->readonly ? " --readonly" : "");
+    steps_add(&way->steps, "%snbdcrypt mount %s %s%s%s", process_sudo(), words ?: "",
+              way->directory.text, way->options, way->record->readonly ? " --readonly" : "");
 }
 
 static int hint_at_files(struct way *way, const struct contents *contents, struct error *error)
@@ -96,7 +98,8 @@ static int hint_at_files(struct way *way, const struct contents *contents, struc
     if (steps_can_assemble(contents)) {
         const struct shell_word device = add_block_device(way);
         const char *wanted = steps_add_assembly(&way->steps, contents, device.text);
-        return error_hint(error, "%s, run: %s; then mount %s", start, way->steps.text, wanted);
+        return error_hint(error, "%s, run: %s; then mount %s%s", start, way->steps.text, wanted,
+                          way->options);
     }
     if (strcmp(contents->type, "swap") == 0)
         return error_hint(error, "swap has no files; never swap to a volume, whose server needs "
@@ -119,13 +122,14 @@ static int explain_table(struct way *way, struct error *error)
 {
     struct partitions partitions;
     struct contents chosen = { 0 };
-    way->table = content_table_reading(&way->place, (uint32_t)way->record->sector_bytes);
-    probe_partitions(&way->place, way->table.sector_bytes, &partitions, &(struct error){ 0 });
+    uint32_t own_bytes = (uint32_t)way->record->sector_bytes;
+    uint32_t sector_bytes = content_table_telling(content_table_reading(&way->place, own_bytes));
+    way->is_foreign = sector_bytes != own_bytes;
+    probe_partitions(&way->place, sector_bytes, &partitions, &(struct error){ 0 });
     error_set(error, EMEDIUMTYPE, "a partition table");
-    if (way->table.is_foreign)
+    if (way->is_foreign)
         text_append(error->message, sizeof error->message,
-                    " for %u-byte sectors, though its own have %ju", way->table.sector_bytes,
-                    (uintmax_t)way->record->sector_bytes);
+                    " for %u-byte sectors, though its own have %u", sector_bytes, own_bytes);
     for (const struct partition *it = partitions.list; it < partitions.list + partitions.count;
          it++) {
         const struct contents contents = content_in(&way->place, it);
@@ -145,17 +149,14 @@ static int explain_table(struct way *way, struct error *error)
 
 static int explain_wrapping(struct way *way, const struct wrapping *wrapping, struct error *error)
 {
-    if (wrapping->unpack)
-        return error_set(error, EMEDIUMTYPE,
-                         "a file that is %s" HINT
-                         "import it again, unpacked: %s FILE | %snbdcrypt import %s --from -",
-                         wrapping->name, wrapping->unpack, process_sudo(), way->record->words);
     add_opening(way, false);
     const char *copy =
         wrapping_add_undoing(&way->steps, wrapping, &way->place, way->device, process_sudo());
     return error_set(error, EMEDIUMTYPE,
-                     "%s" HINT "in a directory that may hold plaintext, run: %s; then mount %s",
-                     wrapping->name, way->steps.text, copy);
+                     "%s%s" HINT
+                     "in a directory that may hold plaintext, run: %s; then mount %s%s%s",
+                     wrapping->unpack ? "a file that is " : "", wrapping->name, way->steps.text,
+                     copy, way->options, wrapping_caveat(wrapping, &way->place));
 }
 
 /* The message is only the name of what it holds. */
@@ -167,9 +168,14 @@ static int explain(const struct record *record, bool is_open, struct error *erro
     struct way way = {
         .record = record,
         .is_open = is_open,
-        .place = { .kind = PLACE_FILE, .fd = fd, .bytes = fd_bytes_left(fd) },
+        .place = { .kind = PLACE_DISK, .fd = fd, .bytes = fd_bytes_left(fd) },
         .directory = shell_word(record->mount_point[0] ? record->mount_point : "mnt"),
     };
+    if (!content_is_readable(&way.place))
+        return 0;
+    const char *flags = mount_default_flags(record);
+    if (flags[0])
+        snprintf(way.options, sizeof way.options, " --options %s", flags + strlen(","));
     const struct contents contents = content_at(&way.place, 0);
     if (contents.is_filesystem)
         return 0;
@@ -192,10 +198,15 @@ int inside_refuse(const struct record *record, struct error *error)
                : 0;
 }
 
+bool inside_name(const struct record *record, struct error *found)
+{
+    return explain(record, false, found) < 0;
+}
+
 void inside_tell(const struct record *record)
 {
     struct error found;
-    if (explain(record, true, &found) == 0)
+    if (report_is_quiet() || explain(record, true, &found) == 0)
         return;
     report_note("%s holds %s", record->name, found.message);
     report_hint("%s", found.hint);

@@ -315,6 +315,19 @@ int unmount_check_users(const struct record *record, bool mounted, struct error 
     return result;
 }
 
+void unmount_blame_inner(const struct record *record, const struct record *others, size_t count,
+                         struct error *error)
+{
+    auto_clear(footprint_clear) struct footprint footprint = { 0 };
+    footprint_read(&footprint, record, &(struct error){ 0 });
+    for (size_t i = 0; i < count; i++)
+        if (others[i].supervised &&
+            footprint_has_filesystem(&footprint, others[i].backing_id.device))
+            error_set(error, EBUSY,
+                      "%s is in use by the volume %s" HINT "first run: %snbdcrypt close %s",
+                      record->name, others[i].name, process_sudo(), others[i].name);
+}
+
 int unmount_flush_device(const struct record *record, struct error *error)
 {
     if (record->readonly || !record->device[0])

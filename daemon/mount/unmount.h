@@ -27,6 +27,11 @@ int unmount_all(const struct record *record, unsigned flags, struct error *error
  * another device lies on it. Unless it may still be mounted, any use by the kernel counts too. */
 int unmount_check_users(const struct record *record, bool mounted, struct error *error);
 
+/* For a volume that was found busy: if one of those others lies on it or in it, describe that in
+ * place of the processes that serve it. */
+void unmount_blame_inner(const struct record *record, const struct record *others, size_t count,
+                         struct error *error);
+
 /* Make what was written to the device durable. */
 int unmount_flush_device(const struct record *record, struct error *error);
 

@@ -25,11 +25,11 @@ void partitions_show(const struct record *record)
 {
     const struct route *route = route_of(record);
     auto_close int fd = route->makes_block_device ? open(record->device, O_RDONLY | O_CLOEXEC) : -1;
-    if (fd < 0)
-        return;
     const struct place place = { .kind = PLACE_DISK, .fd = fd, .bytes = fd_bytes_left(fd) };
+    if (fd < 0 || !content_is_readable(&place))
+        return;
     struct table_reading table = content_table_reading(&place, (uint32_t)record->sector_bytes);
-    if (table.is_foreign) /* Linux would find none, or wrong ones */
+    if (table.sector_bytes != record->sector_bytes) /* Linux would find none, or wrong ones */
         return;
     if (route->scan)
         route->scan(fd);

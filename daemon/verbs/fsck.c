@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/image/probe.h"
+#include "daemon/mount/inside.h"
 #include "daemon/route/route.h"
 #include "daemon/verbs/ext.h"
 
@@ -24,7 +25,14 @@ int fsck_identify(const struct record *record, struct fsck_report *report, struc
     TEXT_COPY(report->type, !found.type[0] && is_hidden ? "ext4" : found.type);
     if ((report->kind = filesystem_named(report->type)))
         return 0;
-    if (report->type[0] || found.is_partitioned)
+    bool is_known = report->type[0] || found.is_partitioned;
+    if (inside_name(record, error))
+        return error_set(error, is_known ? ENOTSUP : EMEDIUMTYPE,
+                         "what it holds is not a filesystem: %s" HINT
+                         "run: nbdcrypt open %s; then follow its hint to the filesystem, if there "
+                         "is one, and use that one's own fsck",
+                         error->message, record->words);
+    if (is_known)
         return error_set(error, ENOTSUP,
                          "it holds %s, for which nbdcrypt knows no tools" HINT
                          "run: nbdcrypt open %s; then use its own on the path that it prints",

@@ -68,9 +68,12 @@ static void tell_of_holes(int fd, const char *name, const struct image *image)
     struct stat status;
     bool is_sparse = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
                      status.st_blocks * 512 < status.st_size / 2;
-    if (copy_keeps_holes(&image->spec))
-        return;
-    if (image->request.allow_discards)
+    if (copy_keeps_holes(&image->spec)) {
+        if (!image->request.allow_discards)
+            report_note("%s was formatted with --allow-discards, so zeroes become holes: the image "
+                        "shows where they are, even within files",
+                        image->data.name);
+    } else if (image->request.allow_discards)
         report_warning("%s keeps no holes: it is not authenticated, so zeroes must be stored "
                        "encrypted",
                        image->data.name);

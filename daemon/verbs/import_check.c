@@ -111,13 +111,13 @@ static void hint_at_sector_size(const struct image *image, uint32_t bytes)
 
 static void check_table(const struct place *source, const char *name, const struct image *image)
 {
-    bool is_sure;
-    uint32_t ours = image->spec.sector_bytes, theirs = content_table_sector(source, ours, &is_sure);
+    const struct table_reading table = content_table_reading(source, image->spec.sector_bytes);
+    uint32_t ours = image->spec.sector_bytes, theirs = table.likely_bytes;
     if (theirs == 0 || theirs == ours)
         return;
     report_warning("%s has a partition table that was %smade for %u-byte sectors, and %s has a "
                    "sector size of %u, so its partitions will not be found",
-                   name, is_sure ? "" : "probably ", theirs, image->data.name, ours);
+                   name, table.is_sure ? "" : "probably ", theirs, image->data.name, ours);
     hint_at_sector_size(image, theirs);
 }
 

@@ -1,6 +1,5 @@
 """Volumes that hold something other than a filesystem. Every hint is followed."""
 
-import lzma
 import os
 import re
 import shutil
@@ -11,7 +10,7 @@ import pytest
 from attach.driving import assert_nothing_left, status
 from attach.guest import KDF
 from stack.helpers import loop_device, sparse
-from stack.layered import filesystem, follow, partitioned, script_from
+from stack.layered import PACKERS, filesystem, follow, packed, partitioned, script_from
 from support import MIB, PASSPHRASE, Volume, nbdcrypt, run, tool
 from vm.machine import boot
 
@@ -64,7 +63,8 @@ def test_a_table_for_another_sector_size(place, name, loop, table, made_for, own
     said = refusal(volume, loop)
     assert f"a partition table for {made_for}-byte sectors, though its own have {own}" in said
     assert follow(said, volume.key_file, "cat mnt/hello").out.endswith("there")
-    assert not list(Path("/dev/nbdcrypt").glob(f"{name}@*"))
+    # An MBR that fits is also shown as Linux reads it.
+    assert bool(list(Path("/dev/nbdcrypt").glob(f"{name}@*"))) == (table == "dos")
     said = nbdcrypt("close", name, status=5).err
     assert re.search(r"in use by the device /dev/loop\d", said)
     follow(said, volume.key_file, f"nbdcrypt close {name}")
@@ -74,11 +74,14 @@ def test_a_table_for_another_sector_size(place, name, loop, table, made_for, own
 @pytest.mark.full
 def test_a_partition_is_read_without_a_block_device(place, name):
     volume = holding(place, name, table_with_files(place, "gpt", 512), 4096)
-    done = follow(refusal(volume, "fuse"), volume.key_file, "cat mnt/hello && fusermount3 -u mnt")
+    done = follow(refusal(volume, "fuse"), volume.key_file, "cat mnt/hello")
     assert done.out.endswith("there")
     with loop_device(status(name)["device"]) as device:
         assert f"losetup --detach {device}" in nbdcrypt("close", name, status=5).err
+    with (place / "mnt/hello").open():
+        assert "fuse2fs" not in nbdcrypt("close", name, status=5).err
     nbdcrypt("close", name)
+    assert_nothing_left(place, volume)
 
 
 @pytest.mark.full
@@ -90,9 +93,54 @@ def test_a_volume_in_a_volume(place, name, route, in_partition):
     volume = holding(place, name, inner.read_bytes())
     said = refusal(volume, route)
     assert "a LUKS volume" in said
-    done = follow(said, volume.key_file, "cat mnt/hello && nbdcrypt close ./mnt")
-    assert done.out.endswith("there")
-    nbdcrypt("close", name)
+    assert follow(said, volume.key_file, "cat mnt/hello").out.endswith("there")
+    said = nbdcrypt("close", name, status=5).err
+    assert f"{name} is in use by the volume " in said and "--force" not in said
+    follow(said, volume.key_file, f"nbdcrypt close {name}")
+    assert_nothing_left(place, volume)
+
+
+@pytest.mark.full
+def test_an_image_on_a_removable_volume(place, name, loop):
+    """Whatever lies on FUSE counts as removable."""
+    outer = Volume.format(place / "outer.img", "--filesystem=ext4", size=16 * MIB)
+    nbdcrypt("mount", *outer.arguments, place / "outer", "--route=fuse", "--name", name)
+    header = ("--header", place / "header")
+    image = place / "outer/inner.img"
+    key = Volume.format(image, *header, size=4 * MIB).key_file
+    inner = Volume(image, key, header)
+    inner.write(table_with_files(place, "gpt", 4096))
+    said = nbdcrypt("open", *inner.arguments, f"{name}-in", "--route", loop).err
+    flags = follow(said, outer.key_file, "findmnt -no OPTIONS mnt").out
+    assert {"nosuid", "nodev"} <= {*flags.strip().split(",")}
+    said = nbdcrypt("close", name, status=5).err
+    assert f"nbdcrypt close {name}-in" in said
+    follow(said, outer.key_file, f"nbdcrypt close {name}")
+
+
+@pytest.mark.parametrize(
+    "program", [pytest.param(it, marks=() if it == "gzip" else pytest.mark.full) for it in PACKERS]
+)
+def test_a_compressed_disk_in_a_volume(place, name, route, program):
+    files = filesystem(place)
+    volume = Volume.format(place / f"{name}.img", size=MIB)  # the rest reads as noise
+    volume.write(packed(program, place / "fs.raw"))
+    said = refusal(volume, route)
+    assert PACKERS[program] in said and "may hold plaintext" in said and "import" not in said
+    run("sh", "-c", script_from(said, volume.key_file), cwd=place, status=None)
+    (copy,) = place.glob("disk-*.img")
+    assert copy.stat().st_size == MIB and copy.read_bytes() == files
+
+
+def test_a_damaged_start_is_not_probed(place, name, route):
+    volume = Volume.format(place / f"{name}.img", "--authenticated", size=MIB)
+    volume.write(os.urandom(MIB))
+    with volume.path.open("r+b") as file:
+        file.seek(-2 * MIB, os.SEEK_END)
+        file.write(b"\xaa" * 2 * MIB)
+    said = nbdcrypt("open", *volume.arguments, "--route", route).err
+    looks = {"fuse": 1, "loop": 2}[route]  # a block device is also searched for partitions
+    assert said.count("failed its authentication") == status(name)["failed_checks"] == looks
 
 
 @pytest.mark.parametrize(
@@ -112,8 +160,11 @@ def test_what_has_no_files_is_named(place, name):
     run(tool("mkswap"), sparse(place / "swap", MIB))
     volume = holding(place, name, (place / "swap").read_bytes())
     assert re.search("a swap area\n.*swap has no files", refusal(volume, "fuse"))
-    volume.write(lzma.compress(b"a disk").ljust(8192))
-    assert re.search("compressed with xz\n.*xzcat FILE | ", refusal(volume, "fuse"))
+    assert (
+        "is not a filesystem: a swap area" in nbdcrypt("check", *volume.arguments, status=None).out
+    )
+    assert nbdcrypt("open", *volume.arguments, "--route", "fuse", "--quiet").err == ""
+    nbdcrypt("close", name)
     volume.write(filesystem(place))
     assert "holds" not in nbdcrypt("open", *volume.arguments, "--route", "fuse").err
 

@@ -14,6 +14,18 @@ nbdcrypt() {
 }
 """
 
+PACKERS = {
+    **{program: f"compressed with {program}" for program in ("gzip", "xz", "zstd", "bzip2")},
+    "zip": "a zip archive",
+}
+
+
+def packed(program, path):
+    if program != "zip":
+        return run(tool(program), "-1c", path).stdout
+    run(tool("zip"), "-1j", path.with_suffix(".zip"), path)
+    return path.with_suffix(".zip").read_bytes()
+
 
 def script_from(said, key_file, then=""):
     """The commands of a hint, and afterwards `then`, in which {} is what the hint says to name."""

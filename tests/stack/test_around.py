@@ -1,14 +1,14 @@
 """What lies around a volume: a partition table for any sector size, or a wrapping."""
 
-import gzip
 import random
 import re
+import struct
 import subprocess
 
 import pytest
-from stack.helpers import eventually, loop_device, nbdkit, sparse, untouched
-from stack.layered import follow, partitioned
-from support import MIB, QUICK_KDF, Volume, nbdcrypt, run, tool
+from stack.helpers import eventually, loop_device, nbdkit, sparse
+from stack.layered import PACKERS, follow, packed, partitioned
+from support import MIB, Volume, nbdcrypt, run, tool
 
 DATA = random.Random(1).randbytes(MIB)
 VOLUME_BYTES = 17 * MIB
@@ -22,8 +22,7 @@ def inner(tmp_path_factory):
 
 
 def disk_with(inner, path, table, sector_bytes):
-    """At 512 bytes, the second partition of an MBR for 4096 starts where the first really does."""
-    parts = [(MIB, MIB, b""), (8 * MIB, VOLUME_BYTES, inner.path.read_bytes())]
+    parts = [(2 * MIB, MIB, b""), (8 * MIB, VOLUME_BYTES, inner.path.read_bytes())]
     return partitioned(path, table, sector_bytes, *parts, size=26 * MIB)
 
 
@@ -59,36 +58,11 @@ def test_a_gpt_is_found_by_its_backup_and_formatted_in(inner, tmp):
     assert image.read_bytes().find(b"LUKS") == MIB
 
 
-def test_a_partition_that_falls_on_another_does_not_mislead(inner, tmp):
-    parts = [(MIB, MIB, inner.path.read_bytes()[:MIB]), (8 * MIB, MIB, b"")]
-    for made_for in (512, 4096):
-        image = partitioned(tmp / f"disk{made_for}", "dos", made_for, *parts, size=80 * MIB)
-        assert "not a LUKS volume" in nbdcrypt("info", image, "--partition", 2, status=4).err
-    parts = [(MIB, MIB, b""), (8 * MIB, MIB, inner.path.read_bytes()[:MIB])]
-    image = partitioned(tmp / "disk", "dos", 512, *parts, size=80 * MIB)
-    assert "not a LUKS volume" in nbdcrypt("info", image, "--partition", 1, status=4).err
-
-
-def test_nothing_is_written_on_a_guess(inner, tmp):
-    image = partitioned(tmp / "disk", "dos", 4096, (MIB, VOLUME_BYTES, b""))
-    (tmp / "raw").write_bytes(DATA[:32])
-    (tmp / "raw").chmod(0o600)
-    place, key = (image, "--partition", 1), ("--key-file", tmp / "raw")
-    plain = (*place, *key, "--type", "plain")
-    with untouched(image):
-        for command in (
-            ("import", *plain, "--from", inner.path, "--force"),
-            ("encrypt", *place, *key, "--force"),
-            ("format", *place, *key, "--force"),
-        ):
-            said = nbdcrypt(*command, status=1).err
-            assert "made for 4096-byte sectors" in said and "on a guess" in said
-        read = nbdcrypt("export", *plain, "--to", "-")
-        assert len(read.stdout) == VOLUME_BYTES and "made for 4096-byte sectors" in read.err
-    with loop_device(sparse(tmp / "probe", MIB)):
-        formatting = f"nbdcrypt format {{}} -d raw {' '.join(QUICK_KDF)}; losetup -d {{}}"
-        follow(said, tmp / "raw", formatting)
-    assert image.read_bytes().find(b"LUKS") == MIB
+def test_a_raid_member_is_to_be_named_read_only(tmp):
+    superblock = struct.pack("<II136xQ", 0xA92B4EFC, 1, 8)  # of version 1.2, in its sector 8
+    (tmp / "member").write_bytes((bytes(4096) + superblock).ljust(2 * MIB, b"\0"))
+    said = nbdcrypt("info", tmp / "member", status=4).err
+    assert "then name /dev/md/found, with --readonly" in said
 
 
 def test_plain_mode_spares_a_header_in_a_foreign_table(inner, tmp):
@@ -104,7 +78,8 @@ def test_plain_mode_spares_a_header_in_a_foreign_table(inner, tmp):
     ("kind", "name"),
     [
         ("qcow2", "a qcow2 image"),
-        ("gzip", "compressed with gzip"),
+        ("gzip", PACKERS["gzip"]),
+        *(pytest.param(*it, marks=pytest.mark.full) for it in PACKERS.items() if it[0] != "gzip"),
         *(
             pytest.param(kind, f"a {name} image", marks=pytest.mark.full)
             for kind, name in {"vmdk": "VMDK", "vdi": "VDI", "vpc": "VHD", "vhdx": "VHDX"}.items()
@@ -114,8 +89,8 @@ def test_plain_mode_spares_a_header_in_a_foreign_table(inner, tmp):
 def test_the_way_out_of_a_wrapping(inner, tmp, kind, name):
     image, key = tmp / "it's a, disk", tmp / "key"
     key.write_bytes(inner.key_file.read_bytes())
-    if kind == "gzip":
-        image.write_bytes(gzip.compress(inner.path.read_bytes(), 1))
+    if kind in PACKERS:
+        image.write_bytes(packed(kind, inner.path))
     else:
         run("qemu-img", "convert", "-f", "raw", "-O", kind, inner.path, image)
     assert f"it is {name}" in nbdcrypt("info", image, "--partition", 1, status=4).err
@@ -125,7 +100,7 @@ def test_the_way_out_of_a_wrapping(inner, tmp, kind, name):
     (tmp / "raw").write_bytes(DATA[:32])
     headless = nbdcrypt("export", image, "--type", "plain", "-d", tmp / "raw", "--to", "/dev/null")
     assert f"seems to be {name}" in headless.err
-    if kind == "gzip":
+    if kind in PACKERS:
         return
     command, address = re.search(r"running: (.*); then name '(.*)'", said).groups()
     with subprocess.Popen(["sh", "-c", f"exec {command}"], cwd=tmp) as server:

@@ -85,8 +85,9 @@ def test_import_warns_of_a_table_for_another_sector_size(tmp, table, made_for, o
     assert not warnings_about(Volume.format(tmp / "b", "--sector-size", made_for), image)
 
 
-def test_an_mbr_with_nothing_in_sight_is_taken_for_the_usual_kind(volume, tmp):
-    run(tool("sfdisk"), sparse(tmp / "in", 4 * MIB), input=b"2048,\n")
+def test_an_mbr_with_nothing_in_sight_is_taken_for_the_usual_kind(tmp):
+    run(tool("sfdisk"), sparse(tmp / "in", 9 * MIB), input=b"2048,8\n")
+    volume = Volume.format(tmp / "a", size=9 * MIB)
     assert "probably made for 512-byte sectors" in warnings_about(volume, tmp / "in")
 
 
@@ -202,6 +203,7 @@ def test_zeroes_replace_old_data_and_are_holes_only_where_allowed(tmp, seed, for
     assert taken_bytes(tmp / "out") <= taken_bytes(tmp / "in") + 16384
     keeps = {"--authenticated", "--allow-discards"} <= {*formatting, *importing}
     assert (taken_bytes(volume.path) < full_bytes - 2 * MIB) == keeps
+    assert ("zeroes become holes" in said) == (keeps and not importing)
     assert ("--allow-discards keeps them" in said) == (
         "--authenticated" in formatting and not keeps
     )
