@@ -21,7 +21,9 @@ static int start(struct error *error)
 }
 
 /* A handle is one allocation, of a size that libgcrypt does not tell; it wipes it when closing.
- * Should another thread be given such pages meanwhile, they are freed like any others. */
+ * Should another thread be given such pages meanwhile, they are freed like any others.
+ * libgcrypt cannot tell its present allocators, so they are cleared, not restored: this cannot
+ * share a process with code that installs its own, such as another plugin of nbdkit's. */
 static gcry_error_t open_locked(gcry_cipher_hd_t *handle, int algorithm, int mode)
 {
     pthread_mutex_lock(&setup_mutex);

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "daemon/system/report.h"
 
+#include <fcntl.h>
 #include <sodium.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -65,17 +66,27 @@ struct secret *recovery_respell(const struct secret *typed)
     return TAKE(key);
 }
 
+/* Whether the file on standard output is empty, and is neither a list nor a log. */
+static bool is_for_key_alone(const struct stat *status)
+{
+    return status->st_size == 0 && !(fcntl(STDOUT_FILENO, F_GETFL) & O_APPEND) &&
+           !file_is_same(STDOUT_FILENO, fd_link(STDERR_FILENO).text);
+}
+
 /* Not through stdio, whose buffer is never wiped. */
 int recovery_print(const struct secret *key, struct error *error)
 {
     struct stat status;
     bool is_file = fstat(STDOUT_FILENO, &status) == 0 && S_ISREG(status.st_mode);
-    auto_release(secret_free) struct secret *line = secret_new(key->bytes + 1);
+    auto_release(secret_free) struct secret *line = secret_new(key->bytes + 2);
     if (!line)
         return error_no_memory(error);
-    memcpy(line->data, key->data, key->bytes);
-    line->data[key->bytes] = '\n';
-    int result = fd_write_all(STDOUT_FILENO, line->data, is_file ? key->bytes : line->bytes);
+    /* A file of just a key's size holds an earlier one, whose line has no end yet. */
+    size_t before = is_file && status.st_size == KEY_BYTES;
+    size_t after = !is_file || !is_for_key_alone(&status);
+    memset(line->data, '\n', line->bytes);
+    memcpy(line->data + before, key->data, key->bytes);
+    int result = fd_write_all(STDOUT_FILENO, line->data, before + key->bytes + after);
     if (result == 0 && is_file && fsync(STDOUT_FILENO) < 0 && errno != EINVAL)
         result = -errno;
     if (result < 0)

@@ -12,5 +12,6 @@ struct secret *recovery_new(void);
  * them, that key as it was made; otherwise NULL. */
 struct secret *recovery_respell(const struct secret *typed);
 
-/* Put the key on standard output: as a line, except that a file gets only what a key file holds. */
+/* Put the key on standard output: as a line, except that a file of its own gets only what a key
+ * file holds. */
 int recovery_print(const struct secret *key, struct error *error);

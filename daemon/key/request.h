@@ -18,6 +18,8 @@ struct key_request {
     uint32_t passed_over;     /* a set of keyslots not to try */
     const char *service;      /* the name of a volume that opens with nobody at a terminal */
     bool patient;             /* run a failing command again until its time is up */
+    const char *file_flag;    /* for hints, where it is not --key-file */
+    int *last_token; /* unless it is null, gets the number of each token that gives a key */
 };
 
 /* One try at opening a volume. */

@@ -10,9 +10,12 @@
 #include <sodium.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <systemd/sd-daemon.h>
 
 #define PERSON_TRIES 3
+#define NULL_DEVICE makedev(1, 3)
+#define OWN_TERMINAL makedev(5, 0) /* /dev/tty */
 
 /* A terminal would echo a key that is read as a file, so it is asked in the usual way. */
 static const char *unless_terminal(const char *key_file)
@@ -41,10 +44,11 @@ static int ask(const char *question, const char *volume_name, struct secret **pa
     return terminal_read_line(prompt, false, passphrase, error);
 }
 
-static int refuse_none(struct error *error)
+static int refuse_none(const struct key_request *request, struct error *error)
 {
     return error_set(error, EINVAL,
-                     "no passphrase was given" HINT "type one, pipe one in, or use --key-file");
+                     "no passphrase was given" HINT "type one, pipe one in, or use %s",
+                     request->file_flag ?: "--key-file");
 }
 
 static bool has_credential(const struct key_request *request)
@@ -160,8 +164,7 @@ static int from_pipe(struct key_try *try, struct error *error)
 
 static int from_nowhere(struct key_try *try, struct error *error)
 {
-    (void)try;
-    return refuse_none(error);
+    return refuse_none(try->request, error);
 }
 
 static const struct key_source sources[] = {
@@ -184,40 +187,88 @@ const struct key_source *key_source_after(const struct key_source *source,
     return source;
 }
 
+static bool has_extent(const struct key_request *request)
+{
+    return request->extent.offset_bytes || request->extent.bytes;
+}
+
 int key_request_check(const struct key_request *request, struct error *error)
 {
-    if ((!request->extent.offset_bytes && !request->extent.bytes) || has_file(request) ||
-        has_credential(request))
+    if (!has_extent(request) || has_file(request) || has_credential(request))
         return 0;
     return error_set(error, EINVAL,
                      "a key's offset and size need a key file" HINT
                      "name the file, or - for a pipe; or leave them out");
 }
 
+/* The path of the request's file, or NULL for standard input. */
+static const char *named_file(const struct key_request *request)
+{
+    return request->file && strcmp(request->file, "-") != 0 ? request->file : NULL;
+}
+
+/* /dev/null is left to be reported as empty, and at the user's own terminal a person types. */
+static int refuse_device(const char *path, struct error *error)
+{
+    struct stat status;
+    if ((path ? stat(path, &status) : fstat(STDIN_FILENO, &status)) < 0 ||
+        !S_ISCHR(status.st_mode) || status.st_rdev == NULL_DEVICE ||
+        status.st_rdev == OWN_TERMINAL ||
+        (isatty(STDIN_FILENO) && (!path || file_is_same(STDIN_FILENO, path))))
+        return 0;
+    return error_set(error, EINVAL,
+                     "%s is a character device, which may never give the same key again" HINT
+                     "keep the key in a file: (umask 077; head -c 64 /dev/urandom > FILE)",
+                     path ?: "standard input");
+}
+
+/* As unused disks and flash memory are. To PBKDF2, a few zeroes are the empty passphrase. */
+static bool is_blank(const struct secret *key)
+{
+    uint8_t any = 0, all = 0xff;
+    for (size_t i = 0; i < key->bytes; i++) {
+        any |= key->data[i];
+        all &= key->data[i];
+    }
+    return (any == 0) | (all == 0xff);
+}
+
 static int read_new_file(const struct key_request *request, struct secret **passphrase,
                          struct error *error)
 {
-    int result = read_key_file(request->file, request->extent, passphrase, error);
-    if (result < 0 || (*passphrase)->bytes > 0)
+    const char *name = named_file(request) ?: "standard input";
+    auto_release(secret_free) struct secret *key = NULL;
+    int result = read_key_file(request->file, request->extent, &key, error);
+    if (result < 0)
         return result;
-    secret_free(TAKE(*passphrase));
-    return error_set(error, EINVAL,
-                     "%s is empty, so there is no key" HINT
-                     "put the passphrase in it, without a final newline",
-                     strcmp(request->file, "-") == 0 ? "standard input" : request->file);
+    if (key->bytes == 0)
+        return error_set(error, EINVAL,
+                         "%s is empty, so there is no key" HINT
+                         "put the passphrase in it, without a final newline",
+                         name);
+    if (is_blank(key)) {
+        if (has_extent(request))
+            return error_set(error, EINVAL,
+                             "that part of %s is blank, so anyone could guess the key" HINT
+                             "check the offset, or first fill the part from /dev/urandom",
+                             name);
+        report_warning("%s is blank (all 0x00 or 0xff), so anyone can guess the key", name);
+    }
+    *passphrase = TAKE(key);
+    return 0;
 }
 
 int key_read_new(const struct key_request *request, const char *volume_name,
                  struct secret **passphrase, struct error *error)
 {
-    int result = key_request_check(request, error);
+    int result = key_request_check(request, error) ?: refuse_device(named_file(request), error);
     if (result < 0 || has_file(request))
         return result ?: read_new_file(request, passphrase, error);
     auto_release(secret_free) struct secret *first = NULL, *second = NULL;
     if ((result = ask("New passphrase", volume_name, &first, error)) < 0)
         return result;
     if (first->bytes == 0)
-        return refuse_none(error);
+        return refuse_none(request, error);
     if (isatty(STDIN_FILENO)) {
         result = terminal_read_line("Type the passphrase again: ", false, &second, error);
         if (result < 0)

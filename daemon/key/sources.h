@@ -25,7 +25,8 @@ const struct key_source *key_source_after(const struct key_source *source,
 int key_request_check(const struct key_request *request, struct error *error);
 
 /* A passphrase to set, from the request's file or standard input; a terminal is asked twice.
- * Refuses an empty one. */
+ * Refuses one that is empty, a blank part of a file, or from a character device other than the
+ * user's terminal. */
 int key_read_new(const struct key_request *request, const char *volume_name,
                  struct secret **passphrase, struct error *error);
 

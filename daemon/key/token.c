@@ -36,6 +36,12 @@ static uint32_t tokens_for(const struct image *image, uint32_t keyslots, const c
     return set;
 }
 
+uint32_t token_keepers(const struct image *image, int keyslot)
+{
+    uint32_t keyslots = luks_keyslot_set(keyslot);
+    return tokens_for(image, keyslots, NULL) & ~tokens_for(image, keyslots, LUKS_RECOVERY_TOKEN);
+}
+
 bool token_is_at_hand(const struct image *image, const struct key_request *request)
 {
     return token_is_wanted(request) &&
@@ -108,6 +114,8 @@ static bool try_each(struct key_try *try, bool will_repeat)
             try->tokens_left &= ~(UINT32_C(1) << number);
         if (result == 0) {
             try->keyslots &= luks_token(try->image->luks, number)->keyslots;
+            if (try->request->last_token)
+                *try->request->last_token = number;
             return true;
         }
         report_warning("cannot use token %d (clevis): %s", number, error.message);

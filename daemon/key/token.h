@@ -6,6 +6,9 @@
 
 bool token_is_wanted(const struct key_request *request);
 
+/* The set of tokens, of any type, that keep this keyslot's key in a person's place. */
+uint32_t token_keepers(const struct image *image, int keyslot);
+
 /* Whether the request names no key, and the image has a clevis token to try for it. */
 bool token_is_at_hand(const struct image *image, const struct key_request *request);
 

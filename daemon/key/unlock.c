@@ -29,22 +29,40 @@ static int take_turn(void)
     return fd;
 }
 
-/* As cryptsetup does, take the start of the key file. An AES key of unstated size is all of it. */
-static int unlock_plain(struct image *image, const struct secret *file, struct error *error)
+/* The size of a plain volume's key, or 0 where only the key file can tell. */
+static size_t plain_key_bytes(const struct image *image, const struct cipher_spec *cipher)
 {
+    return image->request.encryption.key_bits / 8
+               ?: cipher->kind == CIPHER_WIDE ? cipher->key_bytes
+                                              : 0;
+}
+
+/* Serpent takes keys of any size, so a wrong file would pass. Usual are 128, 192 and 256 bits. */
+static bool is_odd_serpent_key(const struct cipher_spec *cipher, size_t bytes)
+{
+    return cipher->narrow.mode.cipher == BLOCK_SERPENT &&
+           (bytes < cipher->key_bytes / 2 || bytes % (cipher->key_bytes / 4));
+}
+
+/* As cryptsetup does, take the start of the key file. A key of unknown size is all of it. */
+static int unlock_plain(struct image *image, const struct key_try *try, struct error *error)
+{
+    const struct secret *file = try->secret;
     struct cipher_spec cipher;
-    uint32_t key_bits = image->request.encryption.key_bits;
     int result = cipher_spec_parse(&cipher, image->spec.cipher, error);
     if (result < 0)
         return result;
-    size_t key_bytes = key_bits                     ? key_bits / 8
-                       : cipher.kind == CIPHER_WIDE ? cipher.key_bytes
-                                                    : file->bytes;
+    size_t known_bytes = plain_key_bytes(image, &cipher), key_bytes = known_bytes ?: file->bytes;
     if (file->bytes == 0 || file->bytes < key_bytes || key_bytes > VOLUME_MAX_KEY_BYTES)
         return error_set(error, EINVAL,
                          "the key file has %zu bytes, and %s needs %zu" HINT
                          "in plain mode it is the raw key; see --key-size",
-                         file->bytes, cipher.name, key_bits ? key_bytes : cipher.key_bytes);
+                         file->bytes, cipher.name, known_bytes ?: cipher.key_bytes);
+    if (!known_bytes && !try->request->extent.bytes && is_odd_serpent_key(&cipher, key_bytes))
+        return error_set(error, EINVAL,
+                         "the key file has %zu bytes, an unusual size for %s" HINT
+                         "state the key's size: --key-size BITS, or --keyfile-size BYTES",
+                         file->bytes, cipher.name);
     image->key = secret_copy(file->data, key_bytes);
     return image->key ? 0 : error_no_memory(error);
 }
@@ -53,7 +71,7 @@ static int unlock_image(void *context, const struct key_try *try, struct error *
 {
     struct image *image = context;
     if (!image->luks)
-        return unlock_plain(image, try->secret, error);
+        return unlock_plain(image, try, error);
     int result = luks_unlock(image->luks, image->header->store, try->secret, try->keyslots,
                              &image->key, error);
     if (result < 0)
@@ -131,8 +149,12 @@ int key_unlock(struct image *image, const struct key_request *request, struct se
         return error_set(error, EINVAL,
                          "plain mode needs --key-file" HINT
                          "that file is the raw key, and not a passphrase");
+    if (image->luks && luks_check_keyslot(image->luks, request->keyslot, error) < 0)
+        return error_prefix(error, "%s", image->header->name);
     /* The rest of a whole disk would be too much to read. */
-    if (!image->luks && request->extent.offset_bytes && !request->extent.bytes)
-        wanted.extent.bytes = image->request.encryption.key_bits / 8;
+    struct cipher_spec cipher;
+    if (!image->luks && request->extent.offset_bytes && !request->extent.bytes &&
+        cipher_spec_parse(&cipher, image->spec.cipher, error) == 0)
+        wanted.extent.bytes = plain_key_bytes(image, &cipher);
     return key_ask(&wanted, image, unlock_image, image, passphrase, error);
 }

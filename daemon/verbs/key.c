@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/size.h"
 #include "daemon/key/recovery.h"
+#include "daemon/key/token.h"
 #include "daemon/key/unlock.h"
 #include "daemon/system/interrupt.h"
 #include "daemon/system/report.h"
@@ -18,8 +19,15 @@ static int blame_header(const struct image *image, int result, struct error *err
     return result < 0 ? error_prefix(error, "%s", image->header->name) : result;
 }
 
+typedef int header_check(const struct luks *luks, struct error *error);
+
+static int check_openable(const struct luks *luks, struct error *error)
+{
+    return luks_volume_spec(luks, true, &(struct volume_spec){ 0 }, error);
+}
+
 static int open_header(struct image **image, const struct options *options,
-                       enum image_access access, struct error *error)
+                       enum image_access access, header_check *check, struct error *error)
 {
     int result = verb_open_header(image, options, access, error);
     if (result < 0)
@@ -28,10 +36,7 @@ static int open_header(struct image **image, const struct options *options,
     const struct luks *luks = (*image)->luks;
     if (luks_damage(luks))
         report_warning("%s: %s", (*image)->header->name, luks_damage(luks));
-    result = access == IMAGE_HEADER
-                 ? luks_check_changeable(luks, error)
-                 : luks_volume_spec(luks, true, &(struct volume_spec){ 0 }, error);
-    return blame_header(*image, result, error);
+    return blame_header(*image, check(luks, error), error);
 }
 
 /* Take the lock and read the header again. relied_on is the set of keyslots that must be as they
@@ -55,12 +60,6 @@ static struct key_request own_key(const struct options *options)
     struct key_request request = options->key;
     request.wants_own_key = true;
     return request;
-}
-
-/* Whoever sits at a terminal is asked, or no passphrase could be tested beside a token. */
-static struct key_request own_key_or_token(const struct options *options)
-{
-    return isatty(STDIN_FILENO) ? own_key(options) : options->key;
 }
 
 static int unlock(struct image *image, struct key_request request, struct secret **passphrase,
@@ -134,7 +133,7 @@ static int open_for_new_key(struct image **image, const struct options *options,
     struct kdf_request kdf = options->kdf;
     int result;
     if ((result = check_new_key_options(options, error)) < 0 ||
-        (result = open_header(image, options, IMAGE_HEADER, error)) < 0 ||
+        (result = open_header(image, options, IMAGE_HEADER, luks_check_changeable, error)) < 0 ||
         (result = luks_fit_kdf((*image)->luks, &kdf, error)) < 0)
         return result;
     if (file_is_same((*image)->data.fd, new_file) || file_is_same((*image)->header->fd, new_file))
@@ -150,7 +149,9 @@ static int write_new_key(struct image *image, const struct options *options, key
                          int number, struct error *error)
 {
     auto_release(secret_free) struct secret *passphrase = NULL;
-    int result = key_read_new(&options->new_key, image->data.name, &passphrase, error);
+    struct key_request request = options->new_key;
+    request.file_flag = "--new-key-file";
+    int result = key_read_new(&request, image->data.name, &passphrase, error);
     if (result < 0 || (result = lock_header(image, UINT32_C(1) << image->keyslot, error)) < 0)
         return result;
     const struct luks_new_key key = { image->key, passphrase, options->kdf, false };
@@ -216,7 +217,7 @@ static int add(const struct options *options, struct error *error)
         return result;
     if ((result = luks_pick_keyslot(image->luks, options->key.keyslot, error)) < 0)
         return blame_header(image, result, error);
-    if ((result = unlock_any(image, own_key_or_token(options), 0, error)) < 0)
+    if ((result = unlock_any(image, options->key, 0, error)) < 0)
         return result;
     if (options->recovery)
         return add_recovery_key(image, options, error);
@@ -226,14 +227,25 @@ static int add(const struct options *options, struct error *error)
     return 0;
 }
 
+static void warn_of_tokens(const struct image *image)
+{
+    for (uint32_t set = token_keepers(image, image->keyslot); set; set &= set - 1)
+        report_warning("token %d (%s) has the old key of keyslot %d, and will not open it with a "
+                       "new one; bind it again afterwards",
+                       __builtin_ctz(set), luks_token(image->luks, __builtin_ctz(set))->type,
+                       image->keyslot);
+}
+
 static int change(const struct options *options, struct error *error)
 {
     auto_release(image_free) struct image *image = NULL;
     auto_release(secret_free) struct secret *old = NULL;
     int result;
     if ((result = open_for_new_key(&image, options, error)) < 0 ||
-        (result = unlock(image, own_key(options), &old, error)) < 0 ||
-        (result = write_new_key(image, options, luks_key_change, image->keyslot, error)) < 0)
+        (result = unlock(image, own_key(options), &old, error)) < 0)
+        return result;
+    warn_of_tokens(image);
+    if ((result = write_new_key(image, options, luks_key_change, image->keyslot, error)) < 0)
         return result;
     report_done("Changed the key in keyslot %d of %s", image->keyslot, image->header->name);
     warn_of_twins(image, old);
@@ -269,11 +281,26 @@ static int choose_victim(struct image *image, const struct options *options, str
     return result < 0 ? result : keyslot ? number : image->keyslot;
 }
 
+static void warn_if_only_tokens(const struct image *image)
+{
+    uint32_t whole =
+        luks_survey_keys((struct luks_image){ image->luks, image->header->store }).whole;
+    for (uint32_t set = whole; set; set &= set - 1)
+        if (!token_keepers(image, __builtin_ctz(set)))
+            return;
+    if (!whole)
+        return;
+    report_warning("every key left in %s is a token's: without its server or device, the data is "
+                   "lost",
+                   image->header->name);
+    report_hint("add a passphrase while the token works: nbdcrypt key add %s", image->words);
+}
+
 static int remove_key(const struct options *options, struct error *error)
 {
     auto_release(image_free) struct image *image = NULL;
     auto_release(secret_free) struct secret *old = NULL;
-    int result = open_header(&image, options, IMAGE_HEADER, error);
+    int result = open_header(&image, options, IMAGE_HEADER, luks_check_changeable, error);
     int number = result < 0 ? result : choose_victim(image, options, &old, error);
     if (number < 0)
         return number;
@@ -282,6 +309,7 @@ static int remove_key(const struct options *options, struct error *error)
     if ((result = luks_key_remove(image->luks, image->header->store, number, error)) < 0)
         return blame_header(image, result, error);
     report_done("Removed keyslot %d of %s", number, image->header->name);
+    warn_if_only_tokens(image);
     if (old)
         warn_of_twins(image, old);
     return 0;
@@ -291,7 +319,7 @@ static int erase(const struct options *options, struct error *error)
 {
     auto_release(image_free) struct image *image = NULL;
     int result;
-    if ((result = open_header(&image, options, IMAGE_HEADER, error)) < 0 ||
+    if ((result = open_header(&image, options, IMAGE_HEADER, luks_check_erasable, error)) < 0 ||
         (result = terminal_confirm(options->force, error,
                                    "erasing would destroy every key of %s (UUID %s); without a "
                                    "header backup its data is lost for good",
@@ -309,11 +337,18 @@ static int erase(const struct options *options, struct error *error)
 static int test(const struct options *options, struct error *error)
 {
     auto_release(image_free) struct image *image = NULL;
-    int result;
-    if ((result = open_header(&image, options, IMAGE_INSPECT, error)) < 0 ||
-        (result = unlock(image, own_key_or_token(options), NULL, error)) < 0)
+    /* An empty pipe or file is a key that failed to arrive, and no token may pass for it. */
+    struct key_request request =
+        file_is_same(STDIN_FILENO, "/dev/null") ? options->key : own_key(options);
+    int result, token = -1;
+    request.last_token = &token;
+    if ((result = open_header(&image, options, IMAGE_INSPECT, check_openable, error)) < 0 ||
+        (result = unlock(image, request, NULL, error)) < 0)
         return result;
-    report_done("The key opens keyslot %d of %s", image->keyslot, image->header->name);
+    if (token >= 0)
+        report_done("Token %d opens keyslot %d of %s", token, image->keyslot, image->header->name);
+    else
+        report_done("The key opens keyslot %d of %s", image->keyslot, image->header->name);
     return 0;
 }
 
@@ -358,6 +393,7 @@ const struct verb verb_key_test = {
     .name = "key test",
     .operands = "IMAGE",
     .summary = "check a passphrase or key file",
-    .details = "Says which keyslot the key opens, or exits with status 2. Changes nothing.",
+    .details = "Says which keyslot the key opens, or exits with status 2. Changes nothing.\n"
+               "With < /dev/null it checks the clevis tokens instead.",
     .run = test,
 };

@@ -3,6 +3,7 @@
 #include "daemon/image/content.h"
 #include "daemon/image/content_sample.h"
 #include "daemon/key/recovery.h"
+#include "daemon/key/token.h"
 #include "daemon/key/unlock.h"
 #include "daemon/system/report.h"
 #include "daemon/system/terminal.h"
@@ -97,10 +98,30 @@ static int read_piped_lines(struct keyring *keyring, const struct image *image, 
     return 0;
 }
 
+/* Nobody knows the key of a keyslot that clevis made. Each keyslot's tokens get the whole time. */
+static int ask_tokens(struct keyring *keyring, const struct convert_task *task, int number,
+                      struct error *error)
+{
+    const struct key_request request = { .keyslot = number,
+                                         .timeout_seconds = task->options->key.timeout_seconds };
+    struct key_try try = { .request = &request,
+                           .image = task->image,
+                           .keyslots = luks_keyslot_set(number) };
+    int kept = 0;
+    if (!token_is_at_hand(task->image, &request))
+        return 0;
+    for (try.number = 1; kept == 0 && token_get(&try, error) == 0; try.number++) {
+        if ((kept = offer(keyring, task->image, try.keyslots, try.secret, error)) == 0)
+            report_warning("its key does not open keyslot %d", number);
+        secret_free(TAKE(try.secret));
+    }
+    return MIN(kept, 0);
+}
+
 static int gather(struct keyring *keyring, struct convert_task *task, struct error *error)
 {
     struct image *image = task->image;
-    /* With nobody to ask for the other keyslots, a token would be the only key to stay. */
+    /* With nobody to ask for the other keyslots, tokens would be the only keys to stay. */
     struct key_request request = task->options->key;
     request.wants_own_key = !isatty(STDIN_FILENO);
     for (int number = 0; number < LUKS_MAX_KEYSLOTS; number++)
@@ -112,9 +133,11 @@ static int gather(struct keyring *keyring, struct convert_task *task, struct err
     if (result < 0 || request.keyslot != LUKS_ANY_KEYSLOT ||
         (result = offer(keyring, image, keyring->missing, first, error)) < 0)
         return result;
+    result = isatty(STDIN_FILENO) || request.file ? 0 : read_piped_lines(keyring, image, error);
+    for (uint32_t set = keyring->missing; set && result == 0; set &= set - 1)
+        result = ask_tokens(keyring, task, __builtin_ctz(set), error);
     if (!isatty(STDIN_FILENO))
-        return request.file ? 0 : read_piped_lines(keyring, image, error);
-    result = 0;
+        return result;
     for (uint32_t set = keyring->missing; set && result == 0; set &= set - 1)
         result = ask_for_keyslot(keyring, image, __builtin_ctz(set), error);
     return result;

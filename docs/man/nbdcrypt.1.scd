@@ -71,9 +71,9 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	stay, and so do the cipher, the sector size and each keyslot's derivation
 	unless they are given; *--pbkdf* sets all of that afresh. Earlier header backups no longer fit.
 
-	A keyslot stays only if its passphrase is given. A terminal is asked for
-	each; piped input is one passphrase a line; without a terminal, *--key-file*
-	is the only key. *--key-slot* keeps only that slot. The keyslots and tokens
+	A keyslot stays only if its passphrase is given, or its clevis token works. A
+	terminal is asked for each; piped input is one passphrase a line, unless
+	there is a *--key-file*. *--key-slot* keeps only that slot. The keyslots and tokens
 	that would be lost are named first.
 
 *decrypt* _IMAGE_ *--header* _FILE_
@@ -245,12 +245,15 @@ during the final wiping.
 
 Without *--key-file*, the passphrase is one line of standard input. A terminal
 is asked without echo: twice for a new passphrase, up to three times to unlock.
-An empty passphrase unlocks, but is never set.
+An empty passphrase unlocks, and *reencrypt* carries it over. It is refused as a
+new key, as are a blank part of a file and any character device but the
+terminal.
 
 If no key is given or piped, the header's clevis tokens are tried first, through
 *clevis*(1); other tokens are only named. *key change* and *key remove* never try
-them, *key add* and *key test* only without a terminal, and *reencrypt* only
-with one. *--key-file -* at a terminal passes them over.
+them, and *key test* only if standard input is _/dev/null_. *--key-file -* at a
+terminal passes them over. *reencrypt* needs a key or a terminal, and always
+tries the tokens of the other keyslots that are to stay.
 
 *--key-file* _FILE_, *-d*
 	The key, byte for byte, a final newline included. *-* is standard input.
@@ -264,11 +267,12 @@ with one. *--key-file -* at a terminal passes them over.
 
 *--recovery*
 	Have *key add* make a key of 64 letters, and print it alone on standard
-	output: as a line, or into a file without the newline. Its case, spaces and
-	dashes do not matter when it is typed.
+	output: as a line, or into a file of its own without the newline. Its case,
+	spaces and dashes do not matter when it is typed.
 
 *--key-timeout* _SECONDS_
-	The limit for all clevis tokens together; 15 by default.
+	The limit for all clevis tokens together, or in *reencrypt* for each
+	keyslot's; 15 by default.
 
 *--key-command* _COMMAND_, *--key-credential* _NAME_
 	For *enable*: take the key from a command's output, or from a systemd

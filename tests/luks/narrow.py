@@ -38,6 +38,8 @@ REFUSED_BY_US = [
 
 def plain_volume(path, cipher, key, *options, sector_bytes=512):
     """All of the key is used, unless the options give a size."""
+    if "serpent" in cipher and len(key) not in (32, 64):
+        options += ("--key-size", 8 * len(key)) if len(key) >= 16 else ("-l", len(key))
     described = ("--type", "plain", "--cipher", cipher, "--sector-size", sector_bytes, *options)
     return Volume(path, key_file(path.with_suffix(".raw-key"), key), described)
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 from luks import header
-from luks.oracle import DATA_BYTES, cryptsetup, key_file, luks_format, noise, opens, refused
-from stack.helpers import converse, loop_device, sparse
+from luks.oracle import DATA_BYTES, cryptsetup, follow, key_file, luks_format, noise, opens, refused
+from stack.helpers import converse, loop_device, sparse, untouched
 from support import GIB, KIB, MIB, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt
 
 pytestmark = pytest.mark.unsanitized  # many short runs, each slow to start under them
@@ -103,6 +103,46 @@ def test_plain_mode_reads_only_its_key_from_the_offset(stick, tmp):
     assert Volume(path, key_file(tmp / "raw", noise(64)), plain).read() == noise(DATA_BYTES)
     empty = Volume(path, key_file(tmp / "empty", b""), plain[:4])
     nbdcrypt("export", *empty.arguments, "--to", "-", status=1)
+
+
+def test_plain_mode_knows_the_size_of_a_wide_cipher_s_key(stick, tmp):
+    header.write_at(stick, 4096, noise(64))
+    plain = ("--type", "plain", "--cipher", "adiantum")
+    path = sparse(tmp / "plain.img", DATA_BYTES)
+    raw = Volume(path, key_file(tmp / "raw", noise(64)[:32]), plain)
+    assert Volume(path, stick, (*plain, "--keyfile-offset", 4096)).read() == raw.read()
+
+
+@pytest.mark.parametrize("byte", [b"\0", b"\xff"])
+def test_a_blank_part_is_no_new_key_and_a_blank_file_is_warned_of(byte, theirs, tmp):
+    stick = key_file(tmp / "stick", b"x" + byte * 64 + b"x")
+    add = ("key", "add", *QUICK_KDF, "--new-key-file")
+    refused(theirs, *add, stick, *extent(1, 64, "new-"), status=1, saying="is blank")
+    for offset in (0, 2):
+        assert not nbdcrypt(*add, stick, *extent(offset, 64, "new-"), *theirs.arguments).err
+    assert "is blank" in nbdcrypt(*add, key_file(stick, byte * 64), *theirs.arguments).err
+    assert opens(theirs.path, stick)
+
+
+def test_no_new_key_comes_from_a_character_device(theirs, tmp):
+    plain, new = key_file(tmp / "plain.img", noise(64 * KIB)), tmp / "new.img"
+    change = f"key change {theirs.path} -d {theirs.key_file}"
+    with untouched(theirs.path), untouched(plain):
+        for command in (
+            f"{change} --new-key-file /dev/urandom --new-keyfile-size 64",
+            f"{change} < /dev/urandom",
+            f"encrypt {plain} --force -d /dev/urandom -l 64",
+            f"format {new} --size 1M -d - -l 64 < /dev/urandom",
+        ):
+            assert "character device" in follow(f"nbdcrypt {command}", status=1).err
+    assert not new.exists()
+
+
+@pytest.mark.parametrize("name", ["/dev/stdin", pytest.param("/dev/tty", marks=pytest.mark.full)])
+def test_a_new_key_file_may_be_the_terminal(name, theirs, tmp):
+    add = ("key", "add", theirs.path, *QUICK_KDF, "--new-key-file", name)
+    assert converse(add, ("Passphrase", PASSPHRASE.decode() + "\nnew\n\x04"))[0] == 0
+    assert opens(theirs.path, key_file(tmp / "new", b"new\n"))
 
 
 @pytest.mark.parametrize("kdf", [QUICK_KDF, ("--pbkdf-memory", 32, "--pbkdf-force-iterations", 4)])

@@ -139,6 +139,20 @@ def test_other_keys_are_refused(tmp, cipher, key, saying):
     refused(volume, "export", "--to", "-", status=4, saying=saying)
 
 
+@pytest.mark.parametrize("mode, odd, usual", [("cbc", (8, 17), 16), ("xts", (16, 40), 48)])
+@pytest.mark.unsanitized
+def test_a_serpent_key_of_an_odd_size_must_be_stated(tmp, mode, odd, usual):
+    (tmp / "disk.img").write_bytes(DATA)
+    for size in (*odd, usual):
+        stated = plain_volume(tmp / "disk.img", f"serpent-{mode}-plain64", noise(size))
+        unstated = Volume(stated.path, stated.key_file, stated.options[:-2])
+        data = stated.read()
+        if size == usual:
+            assert unstated.read() == data
+        else:
+            refused(unstated, "export", "--to", "-", status=1, saying="--key-size")
+
+
 def test_only_the_offered_ciphers_can_be_chosen(tmp):
     volume = luks_format(tmp / "disk.img", "--cipher", "aes-xts-plain64")
     raw = Volume(key_file(tmp / "raw.img", DATA), volume.key_file)

@@ -53,6 +53,20 @@ def test_a_recovery_key_is_printed_alone_and_opens_in_both_tools(version, tmp):
     assert info(volume.path)["tokens"] == marks * (version == "luks2")
 
 
+def test_a_recovery_key_is_a_line_of_any_file_that_it_shares(tmp):
+    volume, key = small(tmp), "[a-z-]{71}\n"
+    for redirections, content in [
+        ((">> {}",), key),
+        (("> {}", ">> {}"), key * 2),
+        (("> {} 2>&1",), key + "nbdcrypt: .*\n"),
+    ]:
+        for redirection in redirections:
+            in_shell(volume, redirection.format(tmp / "keys"))
+        assert re.fullmatch(content, (tmp / "keys").read_text())
+        (tmp / "keys").unlink()
+        nbdcrypt("key", "remove", *volume.arguments, "--key-slot", 1)
+
+
 def test_a_recovery_key_opens_however_it_was_copied(tmp):
     volume = small(tmp)
     key = add_recovery(volume).strip()
@@ -128,12 +142,42 @@ def test_erase_leaves_nothing_of_any_key_and_only_a_backup_undoes_it(version, tm
     assert not [at for at in area if after[at : at + 512] == before[at : at + 512]]
     assert after[-DATA_BYTES:] == before[-DATA_BYTES:]
     assert not info(volume.path)["keyslots"] and not info(volume.path)["tokens"]
-    refused(volume, "key", "test", status=4, saying="no keyslot holds a key")
+    for verb in (("key", "test"), ("key", "add"), ("export", "--to", "-")):
+        assert "no keyslot holds a key" in nbdcrypt(*verb, volume.path, status=4).err
     assert not re.search("ENABLED|: luks2", cryptsetup("luksDump", volume.path).out)
 
     nbdcrypt("key", "erase", volume.path, "--force")  # as after a power cut
     nbdcrypt("header", "restore", volume.path, tmp / "backup", "--force")
     assert volume.read() == noise(DATA_BYTES)
+
+
+@pytest.mark.parametrize(
+    "change, is_erased",
+    [
+        ({"encryption": "aes-ecb"}, True),
+        (
+            {
+                "integrity": {
+                    "type": "hmac(sha256)",
+                    "journal_encryption": "none",
+                    "journal_integrity": "none",
+                }
+            },
+            True,
+        ),
+        ({"encryption": "aes-ecb", "offset": str(512 * KIB)}, False),
+        ({"type": "hw-opal"}, False),
+    ],
+)
+def test_erase_needs_to_know_only_where_the_data_lies(change, is_erased, tmp):
+    path = small(tmp).path
+    with header.editing(path) as metadata:
+        metadata["segments"]["0"] |= change
+    before = path.read_bytes()
+    nbdcrypt("key", "erase", path, "--force", status=0 if is_erased else 4)
+    assert bool(header.metadata(path)["keyslots"]) != is_erased
+    kept = DATA_BYTES if is_erased else len(before)
+    assert path.read_bytes()[-kept:] == before[-kept:]
 
 
 @pytest.mark.parametrize(

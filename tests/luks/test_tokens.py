@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from luks import header
-from luks.oracle import DATA_BYTES, info, key_file, luks_format, noise, opens
+from luks.oracle import DATA_BYTES, info, key_add, key_file, luks_format, noise, opens
 from luks.tang import Tang, add_token, bind
 from stack.helpers import converse, eventually, is_running, untouched
 from support import KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run
@@ -108,17 +108,71 @@ def test_a_token_never_stands_in_for_the_key_to_be_changed(bound, clevis, tmp):
         for command in (("key", "change", *new), ("key", "remove"), ("reencrypt", "--force")):
             assert "no passphrase" in nbdcrypt(*command, bound.path, status=1).err
     assert "keyslot 0" in converse(("key", "test", bound.path), TYPED)[1]
-    assert "keyslot 1" in nbdcrypt("key", "test", bound.path).out
-    nbdcrypt("key", "add", bound.path, *new)
-    assert opens(bound.path, tmp / "new")
+
+
+@pytest.mark.unsanitized
+def test_a_token_never_passes_for_a_key_that_did_not_arrive(bound, clevis, tmp):
+    clevis('case "$(cat)" in cA.*) printf stale;; *) printf bound;; esac')
+    add_token(bound, [1], jwe=JWE | {"protected": "cQ"})
+    test = ("sh", NBDCRYPT, "key", "test", bound.path)
+    for line in ('false | "$@"', f'"$@" < {key_file(tmp / "empty", b"")}'):
+        assert "no passphrase" in run("sh", "-c", line, *test, status=1).err
+    assert "Token 1 opens keyslot 1" in run("sh", "-c", '"$@" < /dev/null', *test).out
+
+
+@pytest.mark.unsanitized
+def test_a_token_replaces_a_forgotten_passphrase(bound, clevis, tmp):
+    assert "use --new-key-file" in nbdcrypt("key", "add", bound.path, status=1).err
+    new = (("New passphrase", "new\n"), ("again", "new\n"))
+    assert converse(("key", "add", bound.path, *QUICK_KDF), *new)[0] == 0
+    assert opens(bound.path, key_file(tmp / "new", b"new"))
+
+
+@pytest.mark.unsanitized
+def test_changing_the_key_of_a_token_names_it(bound):
+    add_token(bound, [0], "systemd-recovery")
+    change = ("key", "change", bound.path, *QUICK_KDF)
+    assert "token 0 (clevis) has the old key" in nbdcrypt(*change, input=b"bound\nnew\n").err
+    assert not nbdcrypt(*change, input=PASSPHRASE + b"\nother\n").err
+
+
+@pytest.mark.unsanitized
+def test_removing_the_last_key_that_a_person_has_warns(bound):
+    recovery = nbdcrypt("key", "add", *bound.arguments, "--recovery").stdout
+    assert not nbdcrypt("key", "remove", *bound.arguments).err
+    assert "is a token's" in nbdcrypt("key", "remove", bound.path, input=recovery).err
+    assert not nbdcrypt("key", "remove", bound.path, "--force", input=b"bound").err
+
+
+@pytest.mark.parametrize(
+    "way", ["file", *(pytest.param(way, marks=pytest.mark.full) for way in ("pipe", "terminal"))]
+)
+@pytest.mark.unsanitized
+def test_reencrypt_keeps_every_token_that_works(way, clevis, tmp):
+    clevis('case "$(cat)" in cA.*) printf bound;; cQ.*) printf second;; *) printf stale;; esac')
+    volume = bind(luks_format(tmp / "disk.img", offset=4 * MIB), JWE)
+    key_add(volume, "second")
+    for protected in ("cg", "cQ"):
+        add_token(volume, [2], jwe=JWE | {"protected": protected})
+    volume.write(noise(DATA_BYTES))
+    tokens = header.metadata(volume.path)["tokens"]
+    command = ("reencrypt", volume.path, "--force", *QUICK_KDF)
+    if way == "terminal":
+        assert converse(command, ("of keyslot 0", TYPED[1]))[0] == 0
+    else:
+        nbdcrypt(*command, *("-d", volume.key_file) * (way == "file"), input=PASSPHRASE)
+    assert header.metadata(volume.path)["tokens"] == tokens
+    for number in (1, 2):
+        assert export(volume, "--key-slot", number).stdout == volume.read() == noise(DATA_BYTES)
 
 
 @pytest.mark.full
-def test_reencrypt_at_a_terminal_keeps_the_token(clevis, tmp):
+def test_reencrypt_asks_before_it_loses_a_token_that_fails(clevis, tmp):
+    clevis("exit 1")
     volume = bind(luks_format(tmp / "disk.img", offset=4 * MIB), JWE)
-    volume.write(noise(DATA_BYTES))
-    assert converse(("reencrypt", volume.path, "--force", *QUICK_KDF), TYPED)[0] == 0
-    assert export(volume).stdout == volume.read() == noise(DATA_BYTES)
+    with untouched(volume.path):
+        said = nbdcrypt("reencrypt", *volume.arguments, status=1).err
+    assert "cannot use token 0" in said and "lost: keyslot 1" in said and "--force" in said
 
 
 @pytest.mark.full

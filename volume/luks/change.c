@@ -20,6 +20,14 @@ int luks_check_changeable(const struct luks *luks, struct error *error)
     return luks_volume_spec(luks, luks->content.summary.spec.offset_bytes == 0, &spec, error);
 }
 
+int luks_check_erasable(const struct luks *luks, struct error *error)
+{
+    const struct luks_content *content = &luks->content;
+    if (content->is_opaque || luks_conversion(luks) || key_area_check_data(content, error) < 0)
+        return luks_check_changeable(luks, error);
+    return 0;
+}
+
 /* Whether an unused keyslot of LUKS1 can be filled without touching anything else. */
 static bool is_fillable(const struct luks *luks, int number, uint64_t end)
 {
@@ -258,7 +266,7 @@ int luks_key_remove(struct luks *luks, struct store *store, int number, struct e
 /* All of the area goes, since an interrupted change may have left material anywhere in it. */
 int luks_erase(struct luks *luks, struct store *store, struct error *error)
 {
-    int64_t end = luks_check_changeable(luks, error) ?: key_area_end(&luks->content, store, error);
+    int64_t end = luks_check_erasable(luks, error) ?: key_area_end(&luks->content, store, error);
     if (end < 0)
         return end;
     uint64_t start = MIN(key_area_start(luks), (uint64_t)end);

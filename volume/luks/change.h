@@ -9,6 +9,9 @@
 /* Returns 0 if we may write this header; otherwise says why not. The changes check this too. */
 int luks_check_changeable(const struct luks *luks, struct error *error);
 
+/* The same for luks_erase, which needs to know only that no data lies among the keyslots. */
+int luks_check_erasable(const struct luks *luks, struct error *error);
+
 /* Returns 0 if there is room for another key's material, as adding and changing both need. */
 int luks_check_room(const struct luks *luks, struct store *store, struct error *error);
 

@@ -111,6 +111,9 @@ struct luks_keyslots_text {
 };
 struct luks_keyslots_text luks_keyslots_text(uint32_t keyslots);
 
+/* Fails as luks_unlock would if that keyslot, or with LUKS_ANY_KEYSLOT each, holds no key. */
+int luks_check_keyslot(const struct luks *luks, int number, struct error *error);
+
 /* Recover the volume key from one of a set of keyslots: by their priorities, unless the set names
  * only one. Returns the number of the keyslot that opened; or -EKEYREJECTED only if every candidate
  * was tried, -ENOMEM if one needs more memory than there is, or -ENOTSUP. */

@@ -51,6 +51,16 @@ static int list_candidates(const struct luks *luks, uint32_t holders, uint32_t k
                      luks->words);
 }
 
+int luks_check_keyslot(const struct luks *luks, int number, struct error *error)
+{
+    if (luks->content.unsupported[0])
+        return luks_volume_spec(luks, true, &(struct volume_spec){ 0 }, error);
+    uint32_t holders = luks->content.digests[luks->content.data_digest].keyslots;
+    uint32_t keyslots = luks_keyslot_set(number);
+    int order[LUKS_MAX_KEYSLOTS];
+    return holders & keyslots ? 0 : list_candidates(luks, holders, keyslots, order, error);
+}
+
 /* Explain, in error, why a keyslot that might have opened was not tried. */
 static int report_untried(const struct luks *luks, int result, int number, bool others_rejected,
                           struct error *error)
