@@ -361,10 +361,11 @@ tries the tokens of the other keyslots that are to stay.
 	own for another volume key.
 
 *--partition* _NUMBER_
-	The volume is in this partition of _IMAGE_, whatever sector size its table
-	was made for. An MBR for another size than the disk's is recognised only by
-	its contents, so there nothing is written but to a volume with a header, and
-	nothing is formatted, grown, converted or restored.
+	The volume is in this partition of _IMAGE_. A GPT may be made for any sector
+	size. An MBR is read with the disk's own, unless only the other size leads
+	to a LUKS header, or fits the disk. A place found that way is never
+	formatted, grown, converted or restored, nor written in plain mode or with
+	*--header*.
 
 *--type* luks|plain
 	Plain mode has no header, and cannot tell a wrong key. Its *--key-file* is
