@@ -7,6 +7,7 @@
 
 #define PIECE_BYTES (256 * KIB)
 #define MAX_LINKS_FOLLOWED 40 /* as in Linux */
+#define MAX_STRAY_BLOCKS 64   /* of a directory: outside the filesystem, or used before */
 
 static int damaged(struct error *error)
 {
@@ -198,8 +199,15 @@ int inode_read_link(ext2_filsys fs, const struct stat *link, char target[PATH_MA
 
 struct gathering {
     struct listing *listing;
-    unsigned entry_count;
-    errcode_t failure;
+    unsigned entry_count, dots_count;
+    errcode_t failure; /* that ends the listing */
+
+    /* Of a directory that is not inline. */
+    ext2_ino_t number;
+    struct seen *blocks;
+    char *block;
+    uint64_t block_count, stray_count;
+    errcode_t damage; /* the first that was passed over */
 };
 
 static int take_name(ext2_ino_t directory, int kind, struct ext2_dir_entry *entry, int offset,
@@ -210,8 +218,10 @@ static int take_name(ext2_ino_t directory, int kind, struct ext2_dir_entry *entr
     struct listing *listing = gathering->listing;
     size_t bytes = ext2fs_dirent_name_len(entry);
     bool is_dots = bytes <= 2 && memcmp(entry->name, "..", bytes) == 0;
-    if (gathering->entry_count++ < 2 && is_dots) /* kind is wrong for an inline directory */
+    if (gathering->entry_count++ < 2 && is_dots) { /* kind is wrong for an inline directory */
+        gathering->dots_count++;
         return 0;
+    }
     if (listing->count == INODE_MAX_NAMES) {
         gathering->failure = EFBIG;
         return DIRENT_ABORT;
@@ -233,24 +243,79 @@ static int take_name(ext2_ino_t directory, int kind, struct ext2_dir_entry *entr
     return 0;
 }
 
+static errcode_t take_names(ext2_filsys fs, struct gathering *gathering)
+{
+    for (unsigned at = 0, bytes; at < fs->blocksize && !gathering->failure; at += bytes) {
+        struct ext2_dir_entry *entry = (void *)(gathering->block + at);
+        if (fs->blocksize - at < EXT2_DIR_REC_LEN(1) || ext2fs_get_rec_len(fs, entry, &bytes) ||
+            bytes % 4 != 0 || bytes > fs->blocksize - at ||
+            bytes < (unsigned)EXT2_DIR_REC_LEN(ext2fs_dirent_name_len(entry)))
+            return EXT2_ET_DIR_CORRUPTED;
+        if (entry->inode)
+            take_name(0, 0, entry, 0, 0, NULL, gathering);
+    }
+    return 0;
+}
+
+/* ext2fs_dir_iterate2 would stop at a bad block, and pass over a missing one in silence. */
+static int take_directory_block(ext2_filsys fs, blk64_t *physical, e2_blkcnt_t logical,
+                                blk64_t parent, int parent_offset, void *context)
+{
+    (void)parent, (void)parent_offset;
+    struct gathering *gathering = context;
+    const struct stat id = { .st_ino = *physical };
+    errcode_t damage = EXT2_ET_DIR_CORRUPTED;
+    if (*physical >= ext2fs_blocks_count(fs->super) || seen_find(gathering->blocks, &id))
+        gathering->stray_count++;
+    else if (seen_add(gathering->blocks, &id, "") < 0)
+        gathering->failure = EXT2_ET_NO_MEMORY;
+    else
+        damage = ext2fs_read_dir_block4(fs, *physical, gathering->block, 0, gathering->number)
+                     ?: take_names(fs, gathering);
+    if ((uint64_t)logical != gathering->block_count++)
+        damage = damage ?: EXT2_ET_DIR_CORRUPTED;
+    gathering->damage = gathering->damage ?: damage;
+    return gathering->failure || gathering->stray_count > MAX_STRAY_BLOCKS ? BLOCK_ABORT : 0;
+}
+
+static errcode_t take_directory(ext2_filsys fs, const struct stat *directory,
+                                struct gathering *gathering)
+{
+    auto_free char *block = gathering->block = malloc(fs->blocksize);
+    if (!block)
+        return EXT2_ET_NO_MEMORY;
+    errcode_t failure =
+        ext2fs_block_iterate3(fs, directory->st_ino, BLOCK_FLAG_READ_ONLY | BLOCK_FLAG_DATA_ONLY,
+                              NULL, take_directory_block, gathering);
+    bool is_short = gathering->block_count < (uint64_t)directory->st_size / fs->blocksize;
+    return gathering->damage ?: failure ?: is_short ? EXT2_ET_DIR_CORRUPTED : 0;
+}
+
 static int compare_names(const void *a, const void *b)
 {
     return strcmp((*(struct listed *const *)a)->name, (*(struct listed *const *)b)->name);
 }
 
-int inode_list(ext2_filsys fs, const struct stat *directory, struct listing *listing,
-               struct error *error)
+int inode_list(ext2_filsys fs, const struct stat *directory, struct seen *blocks,
+               struct listing *listing, struct error *error)
 {
     struct ext2_inode_large inode;
     int result = load_to_read(fs, directory, &inode, error);
     if (result < 0)
         return result;
-    struct gathering gathering = { .listing = listing };
-    errcode_t failure = ext2fs_dir_iterate2(fs, directory->st_ino, 0, NULL, take_name, &gathering);
+    struct gathering gathering = { .listing = listing,
+                                   .number = directory->st_ino,
+                                   .blocks = blocks };
+    errcode_t failure =
+        inode.i_flags & EXT4_INLINE_DATA_FL
+            ? ext2fs_dir_iterate2(fs, directory->st_ino, 0, NULL, take_name, &gathering)
+            : take_directory(fs, directory, &gathering);
     if (listing->count > 0)
         qsort(listing->names, listing->count, sizeof(struct listed *), compare_names);
-    failure = gathering.failure ?: failure;
-    return failure ? channel_blame(failure, error) : 0;
+    failure = gathering.failure ?: failure ?: gathering.dots_count < 2 ? EXT2_ET_DIR_CORRUPTED : 0;
+    if (failure && (result = channel_blame(failure, error)) != -ENOMEM && listing->count > 0)
+        text_append(error->message, sizeof error->message, ", and was only partly read");
+    return result;
 }
 
 void listing_clear(struct listing *listing)
@@ -268,10 +333,19 @@ static int look_up(ext2_filsys fs, const struct stat *directory, const char *nam
     int result = load_to_read(fs, directory, &inode, error);
     if (result < 0)
         return result;
-    errcode_t failure = ext2fs_lookup(fs, directory->st_ino, name, (int)bytes, NULL, &number);
-    if (failure == EXT2_ET_FILE_NOT_FOUND)
-        return error_set(error, ENOENT, "there is no such file");
-    return failure ? channel_blame(failure, error) : inode_stat(fs, number, found, error);
+    if (ext2fs_lookup(fs, directory->st_ino, name, (int)bytes, NULL, &number) == 0)
+        return inode_stat(fs, number, found, error);
+
+    /* It may come after a bad block, or have been in one that is lost. */
+    auto_clear(listing_clear) struct listing listing = { 0 };
+    auto_clear(seen_clear) struct seen blocks = { 0 };
+    result = inode_list(fs, directory, &blocks, &listing, error);
+    for (size_t i = 0; i < listing.count; i++) {
+        const struct listed *next = listing.names[i];
+        if (next->is_valid && strncmp(next->name, name, bytes) == 0 && !next->name[bytes])
+            return inode_stat(fs, next->number, found, error);
+    }
+    return result ?: error_set(error, ENOENT, "there is no such file");
 }
 
 /* ext2fs_namei believes the length of a link, and reads past its buffer. */

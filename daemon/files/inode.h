@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/files/channel.h"
+#include "daemon/files/seen.h"
 
 #include <limits.h>
 #include <sys/stat.h>
@@ -32,9 +33,11 @@ struct listing {
     } **names;
 };
 
-/* A directory's names, in the order of their bytes. After a failure, those that could be read. */
-int inode_list(ext2_filsys fs, const struct stat *directory, struct listing *listing,
-               struct error *error);
+/* A directory's names, in the order of their bytes. After a failure, those that could be read.
+ * Its blocks are added to `blocks`, and any that is there already counts as damage. So all the
+ * listings that share one set hold no more names than the volume really stores. */
+int inode_list(ext2_filsys fs, const struct stat *directory, struct seen *blocks,
+               struct listing *listing, struct error *error);
 void listing_clear(struct listing *listing);
 
 /* Look up a path from the filesystem's root, which no link leaves. A link at its end is followed

@@ -1,4 +1,5 @@
-/* The inodes that a walk has met, each with a text to remember it by. */
+/* The inodes that a walk has met, each with a text to remember it by. Only st_dev and st_ino
+ * count, so it serves for numbers of blocks too. */
 #pragma once
 
 #include <sys/stat.h>

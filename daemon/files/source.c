@@ -17,6 +17,10 @@
 #define USUAL_INODE_RATIO (16 * KIB)
 #define SPARSEST_INODE_RATIO (64 * KIB)
 
+/* The largest files that Linux reads, with blocks of that size. */
+#define MAX_BYTES_WITH_EXTENTS ((uint64_t)UINT32_MAX * BLOCK_BYTES)
+#define MAX_BYTES_WITHOUT_EXTENTS ((uint64_t)2045 * GIB)
+
 DEFINE_RELEASE(FTS *, fts_close);
 
 /* Where a file takes less than its size, it has holes or is compressed. Returns a negative errno if
@@ -40,10 +44,9 @@ static int64_t data_bytes(const char *path, const struct stat *file)
 static int measure(struct source *source, struct seen *linked, const FTSENT *entry)
 {
     const struct stat *file = entry->fts_statp;
-    if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_NS || entry->fts_info == FTS_ERR)
-        return -entry->fts_errno;
-    if (entry->fts_info == FTS_DP)
-        return 0;
+    /* mke2fs enters even an empty directory. */
+    if (S_ISDIR(file->st_mode) && faccessat(AT_FDCWD, entry->fts_accpath, X_OK, AT_EACCESS) < 0)
+        return -errno;
     source->bytes += NAME_OVERHEAD_BYTES + entry->fts_namelen;
     if (seen_find(linked, file))
         return 0;
@@ -59,7 +62,46 @@ static int measure(struct source *source, struct seen *linked, const FTSENT *ent
     return S_ISREG(file->st_mode) && file->st_nlink > 1 ? seen_add(linked, file, "") : 0;
 }
 
-int source_survey(struct source *source, const char *path, struct error *error)
+typedef int source_visitor(void *context, const FTSENT *entry, struct error *error);
+
+/* A directory is visited after what it holds. */
+static int visit_all(const char *path, source_visitor *visit, void *context, struct error *error)
+{
+    char *paths[] = { (char *)path, NULL };
+    auto_release(fts_close) FTS *tree =
+        fts_open(paths, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    for (const FTSENT *entry; tree && (errno = 0, entry = fts_read(tree));) {
+        if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_NS || entry->fts_info == FTS_ERR)
+            return error_system(error, entry->fts_errno, "cannot read %s", entry->fts_path);
+        if (entry->fts_info == FTS_D && entry->fts_level > WALK_MAX_DEPTH)
+            return error_set(error, ELOOP, "%s is more than %d directories deep", path,
+                             WALK_MAX_DEPTH);
+        if (entry->fts_info != FTS_D && visit(context, entry, error) < 0)
+            return error->result;
+    }
+    return !tree || errno ? error_system(error, errno, "cannot read %s", path) : 0;
+}
+
+struct surveying {
+    struct source *source;
+    bool has_extents;
+    struct seen linked;
+};
+
+static int survey(void *context, const FTSENT *entry, struct error *error)
+{
+    struct surveying *task = context;
+    uint64_t max_bytes = task->has_extents ? MAX_BYTES_WITH_EXTENTS : MAX_BYTES_WITHOUT_EXTENTS;
+    if (S_ISREG(entry->fts_statp->st_mode) && (uint64_t)entry->fts_statp->st_size > max_bytes)
+        return error_set(error, EFBIG, "%s has %s, and this filesystem's files end at %s" HINT "%s",
+                         entry->fts_path, size_text(entry->fts_statp->st_size).text,
+                         size_text(max_bytes).text,
+                         task->has_extents ? "move it away" : "choose ext4, or move it away");
+    int result = measure(task->source, &task->linked, entry);
+    return result < 0 ? error_system(error, result, "cannot read %s", entry->fts_path) : 0;
+}
+
+int source_survey(struct source *source, const char *path, bool has_extents, struct error *error)
 {
     *source = (struct source){ .path = path };
     auto_close int top = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -68,19 +110,10 @@ int source_survey(struct source *source, const char *path, struct error *error)
                             "cannot read %s" HINT
                             "--from takes a directory; for a disk image, see nbdcrypt import",
                             path);
-    char *paths[] = { (char *)path, NULL };
-    auto_release(fts_close) FTS *tree =
-        fts_open(paths, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
-    auto_clear(seen_clear) struct seen linked = { 0 };
-    for (const FTSENT *entry; tree && (errno = 0, entry = fts_read(tree));) {
-        int result = measure(source, &linked, entry);
-        if (result < 0)
-            return error_system(error, result, "cannot read %s", entry->fts_path);
-        if (entry->fts_info == FTS_D && entry->fts_level > WALK_MAX_DEPTH)
-            return error_set(error, ELOOP, "%s is more than %d directories deep", path,
-                             WALK_MAX_DEPTH);
-    }
-    return !tree || errno ? error_system(error, errno, "cannot read %s", path) : 0;
+    struct surveying task = { .source = source, .has_extents = has_extents };
+    int result = visit_all(path, survey, &task, error);
+    seen_clear(&task.linked);
+    return result;
 }
 
 static uint64_t inodes_with_spare(const struct source *source)
@@ -102,6 +135,46 @@ uint64_t source_wanted_inodes(const struct source *source, uint64_t filesystem_b
     if (!source->path || count <= filesystem_bytes / SPARSEST_INODE_RATIO)
         return 0;
     return MAX(count, filesystem_bytes / USUAL_INODE_RATIO);
+}
+
+struct stamp {
+    char text[64];
+};
+
+/* A name that comes or goes changes its directory's ctime. */
+static struct stamp stamp_of(const struct stat *file)
+{
+    struct stamp stamp;
+    snprintf(stamp.text, sizeof stamp.text, "%x %jx %jx %lx", file->st_mode,
+             (uintmax_t)file->st_size, (uintmax_t)file->st_ctime, (long)file->st_ctim.tv_nsec);
+    return stamp;
+}
+
+static int add_stamp(void *stamps, const FTSENT *entry, struct error *error)
+{
+    const struct stat *file = entry->fts_statp;
+    return seen_add(stamps, file, stamp_of(file).text) < 0 ? error_no_memory(error) : 0;
+}
+
+static int compare_stamp(void *stamps, const FTSENT *entry, struct error *error)
+{
+    const char *before = seen_find(stamps, entry->fts_statp);
+    if (before && strcmp(before, stamp_of(entry->fts_statp).text) == 0)
+        return 0;
+    return error_set(error, ESTALE,
+                     "%s changed while it was being copied" HINT
+                     "stop what writes there, and repeat the command with --force",
+                     entry->fts_path);
+}
+
+int source_stamp(struct source *source, struct error *error)
+{
+    return source->path ? visit_all(source->path, add_stamp, &source->stamps, error) : 0;
+}
+
+void source_clear(struct source *source)
+{
+    seen_clear(&source->stamps);
 }
 
 struct completing {
@@ -129,13 +202,12 @@ static errcode_t complete(ext2_filsys fs, ext2_ino_t number, int parent, const c
     struct stat file;
     struct ext2_inode_large inode = { 0 };
     if (fstatat(parent, name, &file, AT_SYMLINK_NOFOLLOW) < 0)
-        return 0; /* lost+found, or a file that has gone since */
+        return 0; /* lost+found; or it has gone, which the stamps will show */
     errcode_t failure = ext2fs_read_inode_full(fs, number, EXT2_INODE(&inode), sizeof inode);
     if (number == EXT2_ROOT_INO) {
         inode.i_mode = file.st_mode;
         inode.i_mtime = file.st_mtime;
     }
-    /* A file that has changed since keeps the time of what was copied. */
     if (!failure && inode.i_mtime == (uint32_t)file.st_mtime) {
         int64_t epoch = ((int64_t)file.st_mtime - (int32_t)inode.i_mtime) >> 32;
         inode.i_mtime_extra =
@@ -158,7 +230,7 @@ int source_complete(const struct source *source, const char *device, struct erro
     int flags = EXT2_FLAG_RW | EXT2_FLAG_64BITS | EXT2_FLAG_SKIP_MMP;
     errcode_t failure = top < 0 ? errno : ext2fs_open(device, flags, 0, 0, unix_io_manager, &fs);
     if (!failure && !(failure = complete(fs, EXT2_ROOT_INO, top, ".") ?: io_channel_flush(fs->io)))
-        return 0;
+        return visit_all(source->path, compare_stamp, &(struct seen){ source->stamps.tree }, error);
     channel_blame(failure, error);
     return error_prefix(error, "cannot set the times in the new filesystem");
 }

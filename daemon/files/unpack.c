@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/system/interrupt.h"
+#include "daemon/system/new_file.h"
 #include "daemon/system/terminal.h"
 
 #include <fcntl.h>
@@ -23,9 +24,10 @@ struct unpacking {
     char first_conflict[512];
     bool replaces, has_warned;
     struct seen linked; /* files with several names, and the path of their first copy */
+    struct seen made;   /* the copies, if it replaces: two names may be one, as on FAT */
 
     /* The file that is being made. It gets its own name when it is whole. */
-    char draft[40];
+    char draft[sizeof(struct draft_name)];
     volatile int draft_parent;
 };
 
@@ -87,6 +89,7 @@ static int find_conflict(const struct destination *to, const struct walk_entry *
     const char *kind = is_spared(to->job->request, &old) ? "the volume, its header or its key"
                        : S_ISDIR(old.st_mode)            ? "a directory"
                        : is_special(old.st_mode)         ? "a device or a socket"
+                       : seen_find(&to->job->made, &old) ? "another file of this extraction"
                                                          : NULL;
     return kind ? error_set(error, EEXIST, "%s is %s, and is never replaced",
                             path_of(to->job, entry).text, kind)
@@ -97,8 +100,9 @@ static int find_conflict(const struct destination *to, const struct walk_entry *
 static bool is_empty_lost_and_found(struct walk *walk, const struct walk_entry *entry)
 {
     auto_clear(listing_clear) struct listing listing = { 0 };
+    auto_clear(seen_clear) struct seen blocks = { 0 };
     return walk->top.status.st_ino == EXT2_ROOT_INO && strcmp(entry->path, "lost+found") == 0 &&
-           inode_list(walk->fs, &entry->status, &listing, &(struct error){ 0 }) == 0 &&
+           inode_list(walk->fs, &entry->status, &blocks, &listing, &(struct error){ 0 }) == 0 &&
            listing.count == 0;
 }
 
@@ -174,8 +178,10 @@ static int draft_file(const struct destination *to, const struct walk_entry *ent
                       struct error *error)
 {
     struct unpacking *job = to->job;
-    auto_close int fd = openat(to->fd, job->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
+    auto_close int fd = new_file_open_nameless(to->fd, ".");
+    bool is_nameless = fd >= 0;
+    if (!is_nameless &&
+        (fd = openat(to->fd, job->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
         return fail(job, entry, errno, error);
     struct piece_target target = { job, entry, fd, 0 };
     int result = inode_read(job->walk->fs, &entry->status, write_piece, &target, error);
@@ -184,7 +190,10 @@ static int draft_file(const struct destination *to, const struct walk_entry *ent
     if (target.position != (uint64_t)entry->status.st_size && ftruncate(fd, entry->status.st_size))
         return fail(job, entry, errno, error);
     set_attributes(job, fd, entry);
-    if ((replaces && fdatasync(fd) < 0) || close(take_fd(&fd)) < 0)
+    if ((replaces && fdatasync(fd) < 0) ||
+        (is_nameless &&
+         linkat(AT_FDCWD, fd_link(fd).text, to->fd, job->draft, AT_SYMLINK_FOLLOW) < 0) ||
+        close(take_fd(&fd)) < 0)
         return fail(job, entry, errno, error);
     return 0;
 }
@@ -266,9 +275,29 @@ static int copy_leaf(const struct destination *to, const struct walk_entry *entr
     if (result < 0)
         return result;
     job->file_count++;
+    struct stat made;
+    if (job->replaces && fstatat(to->fd, name_of(job, entry), &made, AT_SYMLINK_NOFOLLOW) == 0 &&
+        seen_add(&job->made, &made, "") < 0)
+        return error_no_memory(error);
     if (file->st_nlink > 1 && seen_add(&job->linked, file, entry->path) < 0)
         return error_no_memory(error);
     return 0;
+}
+
+/* syncfs takes no O_PATH descriptor, and a directory may let us write but not read. */
+static int sync_filesystem(int directory)
+{
+    auto_close int fd = openat(directory, ".", O_RDONLY | OPEN_DIRECTORY);
+    if (fd >= 0)
+        return syncfs(fd);
+    sync();
+    return 0;
+}
+
+static bool is_on_another_filesystem(int fd, int parent)
+{
+    struct stat inner, outer;
+    return fstat(fd, &inner) < 0 || fstat(parent, &outer) < 0 || inner.st_dev != outer.st_dev;
 }
 
 static walk_visitor copy;
@@ -290,6 +319,8 @@ static int copy_directory(const struct destination *to, const struct walk_entry 
     int result = walk_into(job->walk, entry, copy, &(struct destination){ job, fd }, error);
     if (is_new)
         set_attributes(job, fd, entry);
+    else if (is_on_another_filesystem(fd, to->fd) && sync_filesystem(fd) < 0)
+        return fail(job, entry, errno, error);
     return result;
 }
 
@@ -342,12 +373,15 @@ static int unpack_at(struct unpacking *job, struct error *error)
         return result;
 
     struct interrupt_undo undo = { .run = drop_draft, .context = job };
-    snprintf(job->draft, sizeof job->draft, "nbdcrypt-unfinished-%08x", arc4random());
+    TEXT_COPY(job->draft, new_file_draft_name().text);
     interrupt_undo_add(&undo);
     walk->bar = progress_bar_start("extracting");
     result = walk_run(walk, copy, &top, error);
     interrupt_undo_remove(&undo);
     seen_clear(&job->linked);
+    seen_clear(&job->made);
+    if ((result == 0 || job->file_count > 0) && sync_filesystem(job->top_parent) < 0)
+        return fail(job, &walk->top, errno, error);
     if (result == 0)
         report_done("Extracted %ju file%s, %s, to %s", (uintmax_t)job->file_count,
                     job->file_count == 1 ? "" : "s", size_text(job->done_bytes).text,

@@ -13,5 +13,5 @@ struct unpack_request {
 };
 
 /* A directory's contents go into place, which is made if it is missing. A file becomes place, or
- * goes into it if that is a directory. Asks before it changes anything. */
+ * goes into it if that is a directory. Asks before it changes anything, and ends with a sync. */
 int unpack_tree(struct walk *walk, const struct unpack_request *request, struct error *error);

@@ -59,6 +59,11 @@ int walk_open(struct walk *walk, const struct image *image, const char *path, bo
                        "and files may look damaged");
         report_hint("to replay it: nbdcrypt check %s --repair", image->words);
     }
+    if (walk->fs->super->s_state & EXT2_ERROR_FS) {
+        report_warning(
+            "the filesystem is marked as having errors, so files may be missing or wrong");
+        report_hint("to examine it: nbdcrypt check %s", image->words);
+    }
     if ((result = inode_find(walk->fs, path, follows, &walk->top.status, error)) == -ENOENT)
         error_hint(error, "to see what there is: nbdcrypt ls %s --recursive", image->words);
     return result < 0 ? blame_top(walk, error) : 0;
@@ -67,6 +72,7 @@ int walk_open(struct walk *walk, const struct image *image, const char *path, bo
 void walk_clear(struct walk *walk)
 {
     seen_clear(&walk->directories);
+    seen_clear(&walk->directory_blocks);
     if (walk->fs)
         ext2fs_free(TAKE(walk->fs));
     volume_free(TAKE(walk->volume));
@@ -96,7 +102,8 @@ int walk_into(struct walk *walk, const struct walk_entry *directory, walk_visito
 {
     auto_clear(listing_clear) struct listing listing = { 0 };
     struct error listing_error = { 0 };
-    int listed = inode_list(walk->fs, &directory->status, &listing, &listing_error);
+    int listed =
+        inode_list(walk->fs, &directory->status, &walk->directory_blocks, &listing, &listing_error);
     for (size_t i = 0; i < listing.count; i++) {
         const struct listed *next = listing.names[i];
         auto_free char *path =
@@ -124,6 +131,7 @@ int walk_into(struct walk *walk, const struct walk_entry *directory, walk_visito
 int walk_run(struct walk *walk, walk_visitor *visit, void *context, struct error *error)
 {
     seen_clear(&walk->directories);
+    seen_clear(&walk->directory_blocks);
     int result = admit(walk, &walk->top, error) ?: visit(walk, &walk->top, context, error);
     progress_bar_erase(&walk->bar);
     if (result < 0)

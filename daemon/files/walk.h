@@ -21,7 +21,7 @@ struct walk {
     struct volume *volume;
     ext2_filsys fs;
     struct walk_entry top;
-    struct seen directories;
+    struct seen directories, directory_blocks;
     struct progress_bar bar; /* for the visitor; it makes way for messages */
     bool is_rehearsal;       /* what fails is neither named nor counted */
     bool must_stop;          /* set by a visitor whose failure is to end the walk */
@@ -30,7 +30,7 @@ struct walk {
 };
 
 /* Open the filesystem of an unlocked image, and find the top of the walk, as inode_find does.
- * Borrows image and path. Warns of a journal that needs replay. */
+ * Borrows image and path. Warns of a journal that needs replay, and of recorded errors. */
 int walk_open(struct walk *walk, const struct image *image, const char *path, bool follows,
               struct error *error);
 void walk_clear(struct walk *walk);

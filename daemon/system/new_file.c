@@ -4,8 +4,8 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 /* Not hidden: whoever finds one after a power cut should see it, as it may hold plaintext. */
@@ -25,14 +25,22 @@ static int beside(char sibling[PATH_MAX], const char *path, const char *name)
     return length < PATH_MAX ? 0 : -ENAMETOOLONG;
 }
 
+struct draft_name new_file_draft_name(void)
+{
+    struct draft_name name;
+    snprintf(name.text, sizeof name.text, DRAFT_NAME "%08x", arc4random());
+    return name;
+}
+
 static int choose_draft_name(char draft[PATH_MAX], const char *path)
 {
-    uint32_t random;
-    char name[32];
-    if (getrandom(&random, sizeof random, 0) < 0)
-        return -errno;
-    snprintf(name, sizeof name, DRAFT_NAME "%08x", random);
-    return beside(draft, path, name);
+    return beside(draft, path, new_file_draft_name().text);
+}
+
+int new_file_open_nameless(int at, const char *directory)
+{
+    auto_close int fd = openat(at, directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    return fd >= 0 && file_is_same(fd, fd_link(fd).text) ? take_fd(&fd) : -1;
 }
 
 static int open_draft(struct new_file *file, const char *path)
@@ -40,10 +48,11 @@ static int open_draft(struct new_file *file, const char *path)
     int result = beside(file->draft, path, ".");
     if (result < 0)
         return result;
-    auto_close int nameless = open(file->draft, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    strcpy(file->draft, fd_link(nameless).text);
-    if (file_is_same(nameless, file->draft))
-        return take_fd(&nameless);
+    int nameless = new_file_open_nameless(AT_FDCWD, file->draft);
+    if (nameless >= 0) {
+        strcpy(file->draft, fd_link(nameless).text);
+        return nameless;
+    }
 
     if ((result = choose_draft_name(file->draft, path)) < 0)
         return result;

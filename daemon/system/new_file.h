@@ -28,3 +28,12 @@ int new_file_keep(struct new_file *file, struct error *error);
 
 /* Close it. A file that was not kept disappears, and leaves what is at path as it was. */
 void new_file_clear(struct new_file *file);
+
+/* The parts, for whoever makes many files below a directory's descriptor. The first returns a
+ * private file that linkat can name through fd_link, or -1 where there are none without a name. */
+int new_file_open_nameless(int at, const char *directory);
+
+struct draft_name {
+    char text[32];
+};
+struct draft_name new_file_draft_name(void);

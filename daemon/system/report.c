@@ -90,12 +90,25 @@ struct json_object *json_add_array(struct json_object *to, const char *key)
     return json_add(to, key, json_object_new_array());
 }
 
+void json_print(const char *text)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        bool is_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
+        at += is_c1;
+        if (is_c1 || *at == 0x7f)
+            printf("\\u%04x", *at);
+        else
+            putchar(*at);
+    }
+}
+
 int report_json(struct json_object *object, struct error *error)
 {
     int flags = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
     const char *text = object ? json_object_to_json_string_ext(object, flags) : NULL;
     if (!text)
         return error_no_memory(error);
-    puts(text);
+    json_print(text);
+    putchar('\n');
     return 0;
 }

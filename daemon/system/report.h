@@ -46,5 +46,8 @@ struct json_object *json_add_array(struct json_object *to, const char *key);
 
 DEFINE_RELEASE(struct json_object *, json_object_put);
 
+/* Print JSON's text on standard output, with the control characters that json-c leaves escaped. */
+void json_print(const char *text);
+
 /* Print the object on standard output. */
 int report_json(struct json_object *object, struct error *error);

@@ -421,19 +421,27 @@ static void tell(const struct format_task *task)
                     "nbdcrypt benchmark compares them");
 }
 
-/* mke2fs would copy the image into itself. */
+static bool lies_in(const char *name, const char *from)
+{
+    char file[PATH_MAX], directory[PATH_MAX];
+    return name && from && !address_is(name) && !probe_is_tag(name) && realpath(from, directory) &&
+           path_resolve(file, name) == 0 && path_is_within(file, directory);
+}
+
+/* mke2fs would copy the image into itself; or keyslots that no change of keys would reach. */
 static int refuse_image_in_source(const struct options *options, struct error *error)
 {
-    char image[PATH_MAX], directory[PATH_MAX];
-    const char *name = options->image.name;
-    if (!options->from || address_is(name) || probe_is_tag(name) ||
-        !realpath(options->from, directory) ||
-        (!realpath(name, image) && path_resolve(image, name) < 0) ||
-        !path_is_within(image, directory))
-        return 0;
-    return error_set(error, EINVAL,
-                     "%s lies in %s, and cannot hold itself" HINT "put the image somewhere else",
-                     name, options->from);
+    if (lies_in(options->image.name, options->from))
+        return error_set(error, EINVAL,
+                         "%s lies in %s, and cannot hold itself" HINT
+                         "put the image somewhere else",
+                         options->image.name, options->from);
+    if (lies_in(options->image.header, options->from))
+        return error_set(error, EINVAL,
+                         "%s lies in %s, and would be copied into its own volume" HINT
+                         "put the header somewhere else",
+                         options->image.header, options->from);
+    return 0;
 }
 
 static int make(const struct options *options, struct error *error)

@@ -59,7 +59,8 @@ static int print_json(struct ls_task *task, const char *path, const struct stat 
     const char *text = object ? json_object_to_json_string_ext(object, flags) : NULL;
     if (!text)
         return error_no_memory(error);
-    printf("%s\n  %s", task->count++ ? "," : "", text);
+    fputs(task->count++ ? ",\n  " : "\n  ", stdout);
+    json_print(text);
     return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/verbs/mkfs.h"
 
+#include "base/fd.h"
 #include "base/size.h"
 #include "base/text.h"
 #include "daemon/files/staging.h"
@@ -8,6 +9,7 @@
 #include "daemon/system/report.h"
 #include "daemon/verbs/filesystem.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 struct mkfs_task {
@@ -15,7 +17,7 @@ struct mkfs_task {
     const struct source *source;
     struct owner owner;
     char label[256], extended[128], inodes[32];
-    const char *argv[sizeof(tool_words) / sizeof(char *) + 7];
+    const char *argv[sizeof(tool_words) / sizeof(char *) + 8];
     size_t device_index; /* in argv */
     bool was_attached;
 };
@@ -47,7 +49,7 @@ int mkfs_plan(struct mkfs_plan *plan, const char *type, const char *from, struct
                          "making %s takes a block device, and that takes root" HINT
                          "use sudo, or choose ext4",
                          kind->type);
-    return from ? source_survey(&plan->source, from, error) : 0;
+    return from ? source_survey(&plan->source, from, strcmp(kind->type, "ext4") == 0, error) : 0;
 }
 
 int mkfs_check_size(const struct mkfs_plan *plan, uint64_t volume_bytes, struct error *error)
@@ -109,6 +111,8 @@ static void compose(struct mkfs_task *task, const struct image *image)
         argv[count++] = task->label;
     }
     if (task->source->path) {
+        /* mke2fs.conf may ask for it, and then -d cuts off the holes at the ends of files. */
+        argv[count++] = "-O^inline_data";
         argv[count++] = "-d";
         argv[count++] = task->source->path;
     }
@@ -119,6 +123,15 @@ static void compose(struct mkfs_task *task, const struct image *image)
     task->device_index = count;
 }
 
+/* A filesystem with the wrong contents must not pass for a copy. */
+static void erase_superblock(const char *device)
+{
+    static const uint8_t zeroes[4096];
+    auto_close int fd = open(device, O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || fd_write_all(fd, zeroes, sizeof zeroes) < 0 || fdatasync(fd) < 0)
+        report_warning("the unfinished filesystem could not be erased; do not use it");
+}
+
 static int make(void *context, const struct record *record, struct error *error)
 {
     struct mkfs_task *task = context;
@@ -127,7 +140,9 @@ static int make(void *context, const struct record *record, struct error *error)
     int result = helper_run(task->argv, 0, NULL, error);
     if (result == 0 && task->kind->ownership == OWNER_BY_CHOWN && task->owner.uid != 0)
         result = give_away(task, record, error);
-    return result ?: source_complete(task->source, record->device, error);
+    if (result == 0 && (result = source_complete(task->source, record->device, error)) < 0)
+        erase_superblock(record->device);
+    return result;
 }
 
 static int make_in_memory(const struct image *image, struct mkfs_task *task, struct error *error)
@@ -150,10 +165,12 @@ static int make_by_route(const struct image *image, struct mkfs_task *task, stru
 int mkfs_run(const struct image *image, const struct mkfs_plan *plan, const char *label,
              struct error *error)
 {
-    struct mkfs_task task = { plan->kind, &plan->source, .owner = owner_by_default() };
+    auto_clear(source_clear) struct source source = plan->source;
+    struct mkfs_task task = { plan->kind, &source, .owner = owner_by_default() };
     fit_label(&task, label ?: "");
     compose(&task, image);
-    int result = (plan->is_in_memory ? make_in_memory : make_by_route)(image, &task, error);
+    int result = source_stamp(&source, error)
+                     ?: (plan->is_in_memory ? make_in_memory : make_by_route)(image, &task, error);
     uint64_t fitting = source_fitting_bytes(task.source);
     if (result == -EIO && task.source->path && image_usable_bytes(image, &image->spec) < fitting)
         error_hint(error, "if it ran out of room, repeat the command with --force --size %juM",

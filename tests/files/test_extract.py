@@ -86,6 +86,51 @@ def test_standard_output(disk, tree):
     assert status == 1 and "is a terminal" in screen
 
 
+def test_pipes_and_devices_are_written_to(disk, tree, tmp):
+    data = (tree / "a/4096").read_bytes()
+    os.mkfifo(tmp / "pipe")
+    (tmp / "stderr").symlink_to("/proc/self/fd/2")
+    with open(os.open(tmp / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        extract(disk, "near", tmp / "pipe", "--force")
+        assert reader.read() == data
+    assert extract(disk, "a/4096", tmp / "stderr", "--force").stderr == data
+    assert "only a regular file" in extract(disk, "a", tmp / "pipe", "--force", status=1).err
+    assert "No space left" in extract(disk, "a/1", "/dev/full", status=4).err
+    status, screen = converse(("extract", *disk.arguments, "a/1", "--to", tmp / "stderr"))
+    assert status == 1 and "is a terminal" in screen
+    if os.geteuid() == 0:
+        os.chown(tmp / "pipe", 1, 1)
+        assert "another user's pipe" in extract(disk, "a/1", tmp / "pipe", status=1).err
+    assert (tmp / "pipe").is_fifo() and (tmp / "stderr").is_symlink()
+
+
+def test_a_link_that_is_named_is_followed(disk, tree, tmp):
+    link, file = tmp / "link", tmp / "file"
+    link.symlink_to("file")
+    assert "link to nothing" in extract(disk, "a/60", link, "--force", status=4).err
+    file.write_text("old")
+    assert "file exists" in extract(disk, "a/60", link, status=1).err
+    assert "only a regular file" in extract(disk, "a", link, "--force", status=4).err
+    extract(disk, "a/60", link, "--force")
+    assert os.readlink(link) == "file" and file.read_bytes() == (tree / "a/60").read_bytes()
+
+
+def traced(disk, path, place, *options, **more):
+    command = (NBDCRYPT, "extract", *disk.arguments, path, "--to", place)
+    env = os.environ | {"LSAN_OPTIONS": "detect_leaks=0"}
+    return run("strace", "-o", "/dev/null", *options, *command, env=env, **more)
+
+
+def test_a_failed_sync_is_a_failure(disk, tmp):
+    done = traced(disk, "shut", tmp, "--inject=syncfs:error=EIO", status=4)
+    assert "Input/output error" in done.err and not done.out
+
+
+def test_a_kill_leaves_no_draft(disk, tmp):
+    traced(disk, "a/614401", tmp, "--inject=write:signal=KILL:when=2", status=-9)
+    assert not os.listdir(tmp)
+
+
 def test_nothing_is_overwritten_unasked(disk, tree, tmp):
     for name in ("60", "61", "mine"):
         (tmp / name).write_text("old")

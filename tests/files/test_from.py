@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 from files.trees import assert_sound, describe, extract, ls, plant
-from support import GIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
+from support import GIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, TIB, Volume, nbdcrypt, run, tool
 
 NOBODY = 65534
 
@@ -129,10 +129,50 @@ def test_bad_sources_are_refused_before_anything_is_written(container, small, tm
     assert "only ext2" in refusal("--from=small", "--filesystem=vfat", status=1)
     assert "only ext2" in refusal("--size=8M", "--filesystem=vfat", status=4)
     assert "a volume of 12 MiB has room" in refusal("--from=small", "--size=2M", status=4)
+    assert "put the header" in refusal("--from=small", "--header=small/header", status=1)
+    (small / "shut").mkdir(0o444)
+    assert "small/shut: Permission denied" in refusal("--from=small", status=2)
+    (small / "shut").rmdir()
+    os.truncate(small / "file", 5 * TIB)
+    assert "choose ext4" in refusal("--from=small", "--filesystem=ext3", status=4)
     (small / "file").chmod(0)
+    os.truncate(small / "file", 0)
     assert "small/file: Permission denied" in refusal("--from=small", status=2)
     (tmp / "deep" / ("d/" * 257)).mkdir(parents=True)
     assert "more than 256 directories deep" in refusal("--from=deep", status=4)
+
+
+def after_mke2fs(tmp, command):
+    """An environment in which that command runs as mke2fs ends."""
+    (tmp / "bin").mkdir()
+    (tmp / "bin/mkfs.ext4").write_text(f'#!/bin/sh\n{tool("mkfs.ext4")} "$@" && {command}\n')
+    (tmp / "bin/mkfs.ext4").chmod(0o755)
+    return os.environ | {"PATH": f"{tmp}/bin:{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [("printf x 1<>small/file", "small/file"), ("rm small/file", "small")],
+)
+def test_a_source_that_changes_fails(container, small, tmp, command, named):
+    done = container.format("--from=small", status=4, env=after_mke2fs(tmp, command))
+    assert f": {named} changed while" in done.err
+    assert "holds no filesystem" in ls(container.volume, status=4).err
+
+
+def test_a_source_that_changes_leaves_no_filesystem_by_a_route(small, tmp):
+    volume = Volume.format(tmp / "disk.img", size=12 * MIB)
+    env = after_mke2fs(tmp, f"touch {small}/new") | {"NBDCRYPT_RUNTIME_DIR": str(tmp / "run")}
+    command = ("format", *volume.arguments, *QUICK_KDF, "--force", "--from", small)
+    assert "small/new changed while" in nbdcrypt(*command, status=4, env=env).err
+    assert "holds no filesystem" in ls(volume, status=4).err
+
+
+def test_inline_data_in_the_configuration_is_overruled(container, small, tmp):
+    os.truncate(small / "file", 4 * MIB)
+    (tmp / "conf").write_text("[fs_types]\next4 = {\nfeatures = extent,inline_data\n}\n")
+    container.format("--from=small", env=os.environ | {"MKE2FS_CONFIG": str(tmp / "conf")})
+    assert extract(container.volume, "file", "-").stdout == (small / "file").read_bytes()
 
 
 def test_a_tight_size_fails_with_one_that_works(container, small):

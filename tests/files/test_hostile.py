@@ -1,5 +1,6 @@
 """ls and extract, on filesystems that are damaged or made to do harm."""
 
+import json
 import os
 import random
 import re
@@ -120,6 +121,61 @@ def test_a_damaged_directory_is_named(tree, tmp):
     volume = forge(tree, "zap_block -f dir -o 40 -l 1 -p 1 0", options=())
     assert skipped(extract(volume, "/", tmp / "out", status=4)) == {"dir": "it is damaged"}
     assert (tmp / "out/good").exists() and "dir in " in ls(volume, "dir", status=4).err
+
+
+@pytest.mark.parametrize(
+    "command", ["punch dir 0", "zap_block -f dir 0", "zap_block -f dir -l 4 0"]
+)
+def test_a_directory_that_lost_its_start_is_not_empty(tree, tmp, command):
+    volume = forge(tree, command)
+    assert "it is damaged" in skipped(extract(volume, "/", tmp / "out", status=4))["dir"]
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [("zap_block -f dir 1", ()), ("punch dir 1 1", UNCHECKED), ("punch dir 3", UNCHECKED)],
+)
+def test_a_bad_block_costs_only_its_own_names(tree, tmp, command, options):
+    (tree / "dir/file").unlink()
+    for number in range(16):  # four to a block
+        (tree / f"dir/{number:0230}").write_text("x")
+    volume = forge(tree, command, "sif dir size 4096", options=(*options, "-b1024"))
+    done = extract(volume, "/", tmp / "out", status=4)
+    assert skipped(done) == {"dir": "it is damaged, and was only partly read"}
+    found = sorted(os.listdir(tmp / "out/dir"))
+    lost = min(set(os.listdir(tree / "dir")) - set(found))
+    assert len(found) == 12 and extract(volume, f"dir/{found[-1]}", "-").out == "x"
+    assert "it is damaged" in extract(volume, f"dir/{lost}", "-", status=4).err
+
+
+def test_directories_cannot_share_blocks(tree):
+    """Or each level of a deep tree could hold the same long list of names in memory."""
+    (tree / "twin").mkdir()
+    done = ls(forge(tree, "copy_inode dir twin"), "-R", status=4)
+    assert skipped(done) == {"twin": "it is damaged"} and done.out.count("/file") == 1
+
+
+def test_a_name_that_comes_twice_does_not_overwrite_the_first(tree, tmp):
+    for name in ("twinA", "twinB"):
+        (tree / name).write_text(name)
+    volume = forge(tree, names={b"twinB": b"twinA"})
+    extract(volume, "/", tmp / "out", status=4)
+    first = (tmp / "out/twinA").read_text()
+    done = extract(volume, "/", tmp / "out", "--force", status=4)
+    assert "another file of this extraction" in skipped(done)["twinA"]
+    assert (tmp / "out/twinA").read_text() == first
+
+
+def test_json_has_no_raw_control_characters(tree):
+    name = "\x7f\x80\x9b\xa0"
+    (tree / "dir" / name).touch()
+    shown = ls(forge(tree), "dir", "--json").out
+    assert "\\u007f\\u0080\\u009b\xa0" in shown and json.loads(shown)["entries"][1]["path"] == name
+
+
+def test_recorded_errors_draw_a_warning(tree):
+    done = ls(forge(tree, "ssv state 3"), "dir")
+    assert done.out == "file\n" and "warning: the filesystem is marked as having errors" in done.err
 
 
 def test_a_sector_that_fails_its_check_costs_one_file(tree, tmp):
