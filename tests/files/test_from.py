@@ -160,6 +160,7 @@ def test_a_source_that_changes_fails(container, small, tmp, command, named):
     assert "holds no filesystem" in ls(container.volume, status=4).err
 
 
+@pytest.mark.full
 def test_a_source_that_changes_leaves_no_filesystem_by_a_route(small, tmp):
     volume = Volume.format(tmp / "disk.img", size=12 * MIB)
     env = after_mke2fs(tmp, f"touch {small}/new") | {"NBDCRYPT_RUNTIME_DIR": str(tmp / "run")}
@@ -170,7 +171,8 @@ def test_a_source_that_changes_leaves_no_filesystem_by_a_route(small, tmp):
 
 def test_inline_data_in_the_configuration_is_overruled(container, small, tmp):
     os.truncate(small / "file", 4 * MIB)
-    (tmp / "conf").write_text("[fs_types]\next4 = {\nfeatures = extent,inline_data\n}\n")
+    settings = "features = extent,ext_attr,inline_data\ninode_size = 256"
+    (tmp / "conf").write_text(f"[fs_types]\next4 = {{\n{settings}\n}}\n")
     container.format("--from=small", env=os.environ | {"MKE2FS_CONFIG": str(tmp / "conf")})
     assert extract(container.volume, "file", "-").stdout == (small / "file").read_bytes()
 
