@@ -47,7 +47,8 @@ int inode_stat(ext2_filsys fs, ext2_ino_t number, struct stat *status, struct er
     if (result < 0)
         return result;
     size_t inode_bytes = EXT2_GOOD_OLD_INODE_SIZE + inode.i_extra_isize;
-    bool has_extra = inode_includes(inode_bytes, i_atime_extra);
+    /* The fractions of the times come just before the time of creation. */
+    bool has_extra = inode_bytes >= offsetof(struct ext2_inode_large, i_crtime);
     mode_t mode = inode.i_mode;
     bool has_type = S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) || S_ISFIFO(mode) ||
                     S_ISSOCK(mode) || S_ISCHR(mode) || S_ISBLK(mode);
