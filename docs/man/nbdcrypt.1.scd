@@ -183,7 +183,8 @@ nbdcrypt serve disk.img --readonly --run 'nbdinfo "$uri"'
 	Copy out a file, or a directory's contents, likewise. It keeps modes, times,
 	links, holes, and as root owners; but neither setuid bits nor devices. It asks
 	before it overwrites, and never writes through a link below _PLACE_. A damaged
-	file is named and skipped, and the status is then 4, or 6.
+	file is named and skipped, and the status is then 4, or 6. _PLACE_ itself may
+	be a link, a pipe or a character device. It ends with a sync.
 
 *grow* _IMAGE_
 	Enlarge a closed volume to *--size*, or to fill a file or partition that has
@@ -339,7 +340,8 @@ tries the tokens of the other keyslots that are to stay.
 
 *--from* _DIRECTORY_
 	Have *format* fill the new filesystem, ext4 by default, from this directory.
-	Without *--size*, an image file grows to fit.
+	Without *--size*, an image file grows to fit. It fails if the directory
+	changes meanwhile, or holds the image or its header.
 
 *--label* _TEXT_
 	Up to 47 bytes to find the volume by.
