@@ -31,9 +31,9 @@ char *image_words(const char *name, uint32_t partition, const char *header)
 static int check_guess(const struct image *image, struct error *error)
 {
     const struct place *data = &image->data;
-    if (!data->is_guess || data->seeks_header)
+    if (!data->is_guess)
         return 0;
-    if (image->access == IMAGE_RESHAPE || image->access == IMAGE_WRITE)
+    if (!data->seeks_header && (image->access == IMAGE_RESHAPE || image->access == IMAGE_WRITE))
         return around_refuse_guess(data, error);
     report_note("taking the partition table of %s to be made for %u-byte sectors",
                 image->request.name, data->table_sector_bytes);

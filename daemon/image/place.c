@@ -127,17 +127,21 @@ static void choose_sector_size(struct place *place)
     if (!table.other_bytes || look_up(place, table.other_bytes, &all, &other, &ignored) < 0)
         return;
     int result = look_up(place, own_bytes, &all, &own, &ignored);
-    if (result < 0 ? result != -ENXIO : place->seeks_header && !lacks_header(place, &own))
+    if (result < 0 && result != -ENXIO)
         return;
     bool is_likelier = table.likely_bytes == table.other_bytes, is_taken = false;
     for (size_t i = 0; i < all.count; i++)
         is_taken |= all.list[i].offset == other.offset;
-    bool is_borne_out = place->seeks_header ? content_has_magic(place, "LUKS\xba\xbe", other.offset)
-                                            : result < 0 && is_likelier;
-    place->is_guess = is_borne_out && !is_taken;
+    bool has_header = result == 0 && !lacks_header(place, &own);
+    bool is_vacant = result < 0 || (!has_header && !content_in(place, &own).name[0]);
+    /* A writer is led to a header that others would find, and refuses: its own place overlaps. */
+    bool finds_header = (place->seeks_header || place->is_writable) && is_vacant &&
+                        content_has_magic(place, "LUKS\xba\xbe", other.offset);
+    bool fits_better = !place->seeks_header && result < 0 && is_likelier;
+    place->is_guess = (finds_header || fits_better) && !is_taken;
     if (place->is_guess)
         place->table_sector_bytes = table.other_bytes;
-    else if (is_likelier && (table.is_sure || !is_taken)) /* no hint into another on looks alone */
+    else if (is_likelier && (table.is_sure || !(is_taken || has_header))) /* not on looks alone */
         around_warn_of_table(place, table.other_bytes, &other);
 }
 
@@ -188,6 +192,7 @@ int place_open(struct place *place, const char *name, const char *path, uint32_t
 {
     place->partition = partition;
     place->seeks_header = flags & PLACE_SEEKS_HEADER;
+    place->is_writable = flags & PLACE_WRITABLE;
     if (!(place->name = place_name(name, partition)))
         return error_no_memory(error);
     bool is_remote = (flags & PLACE_MAY_BE_REMOTE) && address_is(path);

@@ -23,6 +23,7 @@ struct place {
     uint32_t table_sector_bytes; /* if it is a partition: what the table is taken to count in */
     bool is_guess;          /* that is not the disk's own sector size, and the table does not say */
     bool seeks_header;      /* PLACE_SEEKS_HEADER */
+    bool is_writable;       /* PLACE_WRITABLE */
     bool is_direct;         /* its stores bypass the page cache, if they can */
     int fd;                 /* carries the lock; -1 if it is remote */
     struct address address; /* if it is remote */

@@ -73,6 +73,15 @@ static bool is_for_key_alone(const struct stat *status)
            !file_is_same(STDOUT_FILENO, fd_link(STDERR_FILENO).text);
 }
 
+/* Standard output is open only for writing. If the file cannot be read, a blank line does no harm.
+ */
+static bool ends_in_mid_line(const struct stat *status)
+{
+    auto_close int fd = open(fd_link(STDOUT_FILENO).text, O_RDONLY | O_CLOEXEC);
+    char last;
+    return status->st_size > 0 && (pread(fd, &last, 1, status->st_size - 1) != 1 || last != '\n');
+}
+
 /* Not through stdio, whose buffer is never wiped. */
 int recovery_print(const struct secret *key, struct error *error)
 {
@@ -81,8 +90,7 @@ int recovery_print(const struct secret *key, struct error *error)
     auto_release(secret_free) struct secret *line = secret_new(key->bytes + 2);
     if (!line)
         return error_no_memory(error);
-    /* A file of just a key's size holds an earlier one, whose line has no end yet. */
-    size_t before = is_file && status.st_size == KEY_BYTES;
+    size_t before = is_file && ends_in_mid_line(&status);
     size_t after = !is_file || !is_for_key_alone(&status);
     memset(line->data, '\n', line->bytes);
     memcpy(line->data + before, key->data, key->bytes);

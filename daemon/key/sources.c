@@ -233,6 +233,12 @@ static bool is_blank(const struct secret *key)
     return (any == 0) | (all == 0xff);
 }
 
+static void warn_if_blank(const struct secret *key, const char *name)
+{
+    if (is_blank(key))
+        report_warning("%s is blank (all 0x00 or 0xff), so anyone can guess the key", name);
+}
+
 static int read_new_file(const struct key_request *request, struct secret **passphrase,
                          struct error *error)
 {
@@ -246,14 +252,12 @@ static int read_new_file(const struct key_request *request, struct secret **pass
                          "%s is empty, so there is no key" HINT
                          "put the passphrase in it, without a final newline",
                          name);
-    if (is_blank(key)) {
-        if (has_extent(request))
-            return error_set(error, EINVAL,
-                             "that part of %s is blank, so anyone could guess the key" HINT
-                             "check the offset, or first fill the part from /dev/urandom",
-                             name);
-        report_warning("%s is blank (all 0x00 or 0xff), so anyone can guess the key", name);
-    }
+    if (has_extent(request) && is_blank(key))
+        return error_set(error, EINVAL,
+                         "that part of %s is blank, so anyone could guess the key" HINT
+                         "check the offset, or first fill the part from /dev/urandom",
+                         name);
+    warn_if_blank(key, name);
     *passphrase = TAKE(key);
     return 0;
 }
@@ -269,6 +273,7 @@ int key_read_new(const struct key_request *request, const char *volume_name,
         return result;
     if (first->bytes == 0)
         return refuse_none(request, error);
+    warn_if_blank(first, "the new passphrase");
     if (isatty(STDIN_FILENO)) {
         result = terminal_read_line("Type the passphrase again: ", false, &second, error);
         if (result < 0)

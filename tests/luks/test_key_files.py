@@ -122,6 +122,7 @@ def test_a_blank_part_is_no_new_key_and_a_blank_file_is_warned_of(byte, theirs, 
         assert not nbdcrypt(*add, stick, *extent(offset, 64, "new-"), *theirs.arguments).err
     assert "is blank" in nbdcrypt(*add, key_file(stick, byte * 64), *theirs.arguments).err
     assert opens(theirs.path, stick)
+    assert "is blank" in nbdcrypt(*add[:-1], *theirs.arguments, input=byte * 64).err
 
 
 def test_no_new_key_comes_from_a_character_device(theirs, tmp):

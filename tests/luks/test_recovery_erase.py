@@ -58,6 +58,7 @@ def test_a_recovery_key_is_a_line_of_any_file_that_it_shares(tmp):
     for redirections, content in [
         ((">> {}",), key),
         (("> {}", ">> {}"), key * 2),
+        ((">> {0}; printf note >> {0}", ">> {}"), key + "note\n" + key),
         (("> {} 2>&1",), key + "nbdcrypt: .*\n"),
     ]:
         for redirection in redirections:

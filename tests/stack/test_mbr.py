@@ -63,6 +63,35 @@ def test_one_partition_is_never_taken_for_another(tmp):
     assert "warning" not in nbdcrypt("key", "test", image, "--partition", 2, "-d", key).err
 
 
+def test_a_volume_under_the_other_reading_is_not_written_over(tmp, plain):
+    volume = Volume.format(tmp / "volume", size=MIB)
+    image = disk(tmp / "disk", (256, COUNT), contents=[(MIB, volume.path.read_bytes())])
+    place, key = (image, "--partition", 1), ("-d", volume.key_file)
+    assert "for 4096-byte sectors" in nbdcrypt("header", "backup", *place, tmp / "copy").err
+    with untouched(image):
+        for command in (
+            ("header", "restore", *place, tmp / "copy", "--force"),
+            ("serve", *place, "--header", tmp / "copy", *key, "--run=true"),
+            ("serve", *place, *plain, "--run=true"),
+            ("format", *place, *key, "--force"),
+        ):
+            said = nbdcrypt(*command, status=1).err
+            assert "on a guess" in said and f"--offset {MIB} " in said
+
+
+def test_a_stale_header_does_not_beat_a_filesystem(tmp, headers):
+    contents = [(MIB, filesystem(tmp)), (8 * MIB, headers[0][1])]
+    image = disk(tmp / "disk", (2048, COUNT), contents=contents)
+    assert "ext2" in nbdcrypt("info", image, "--partition", 1, status=4).err
+
+
+def test_a_number_that_may_be_another_partitions_earns_a_warning(tmp, headers):
+    contents = [(MIB, headers[0][1]), (8 * MIB, headers[1][1])]
+    image = disk(tmp / "disk", (256, 1792), (2048, COUNT), contents=contents)
+    done = nbdcrypt("info", image, "--partition", 2)
+    assert headers[0][0] in done.out and DOUBT in done.err
+
+
 def test_a_detached_header_goes_with_the_disks_own_reading(tmp):
     image, header = disk(tmp / "disk", (256, 2048)), ("--header", tmp / "header")
     key = Volume.format(image, "--partition", 1, *header, size=None).key_file
@@ -139,6 +168,7 @@ def test_where_a_number_leads(tmp, plain, headers, own, seeds):
                     for unit in (own, other)
                 )
                 is_free = start * other not in [start * own for start in starts]
+                is_free &= (start * own, stale) not in contents or (start + COUNT) * own > size
                 found = uuid_in(device, number)
                 if own == 512 and starts[0] != 256 and size < (max(starts) + COUNT) * 4096:
                     assert found == ours, seed
