@@ -7,7 +7,7 @@
 
 #define PIECE_BYTES (256 * KIB)
 #define MAX_LINKS_FOLLOWED 40 /* as in Linux */
-#define MAX_STRAY_BLOCKS 64   /* of a directory: outside the filesystem, or used before */
+#define MAX_STRAY_BLOCKS 1024 /* of a directory: unreadable, or used before */
 
 static int damaged(struct error *error)
 {
@@ -258,6 +258,11 @@ static errcode_t take_names(ext2_filsys fs, struct gathering *gathering)
     return 0;
 }
 
+static bool may_have_holes(ext2_filsys fs)
+{
+    return ext2fs_has_feature_largedir(fs->super);
+}
+
 /* ext2fs_dir_iterate2 would stop at a bad block, and pass over a missing one in silence. */
 static int take_directory_block(ext2_filsys fs, blk64_t *physical, e2_blkcnt_t logical,
                                 blk64_t parent, int parent_offset, void *context)
@@ -265,15 +270,17 @@ static int take_directory_block(ext2_filsys fs, blk64_t *physical, e2_blkcnt_t l
     (void)parent, (void)parent_offset;
     struct gathering *gathering = context;
     const struct stat id = { .st_ino = *physical };
-    errcode_t damage = EXT2_ET_DIR_CORRUPTED;
-    if (*physical >= ext2fs_blocks_count(fs->super) || seen_find(gathering->blocks, &id))
+    errcode_t damage =
+        *physical >= ext2fs_blocks_count(fs->super) || seen_find(gathering->blocks, &id)
+            ? EXT2_ET_DIR_CORRUPTED
+            : ext2fs_read_dir_block4(fs, *physical, gathering->block, 0, gathering->number);
+    if (damage) /* it stays unclaimed, since its checksum may hold for another directory */
         gathering->stray_count++;
     else if (seen_add(gathering->blocks, &id, "") < 0)
         gathering->failure = EXT2_ET_NO_MEMORY;
     else
-        damage = ext2fs_read_dir_block4(fs, *physical, gathering->block, 0, gathering->number)
-                     ?: take_names(fs, gathering);
-    if ((uint64_t)logical != gathering->block_count++)
+        damage = take_names(fs, gathering);
+    if ((uint64_t)logical != gathering->block_count++ && !may_have_holes(fs))
         damage = damage ?: EXT2_ET_DIR_CORRUPTED;
     gathering->damage = gathering->damage ?: damage;
     return gathering->failure || gathering->stray_count > MAX_STRAY_BLOCKS ? BLOCK_ABORT : 0;
@@ -288,7 +295,8 @@ static errcode_t take_directory(ext2_filsys fs, const struct stat *directory,
     errcode_t failure =
         ext2fs_block_iterate3(fs, directory->st_ino, BLOCK_FLAG_READ_ONLY | BLOCK_FLAG_DATA_ONLY,
                               NULL, take_directory_block, gathering);
-    bool is_short = gathering->block_count < (uint64_t)directory->st_size / fs->blocksize;
+    bool is_short = !may_have_holes(fs) &&
+                    gathering->block_count < (uint64_t)directory->st_size / fs->blocksize;
     return gathering->damage ?: failure ?: is_short ? EXT2_ET_DIR_CORRUPTED : 0;
 }
 

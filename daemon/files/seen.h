@@ -1,5 +1,5 @@
 /* The inodes that a walk has met, each with a text to remember it by. Only st_dev and st_ino
- * count, so it serves for numbers of blocks too. */
+ * count, so it serves for numbers of blocks, and for hashes, too. */
 #pragma once
 
 #include <sys/stat.h>

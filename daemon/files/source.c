@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <fts.h>
+#include <sodium.h>
 #include <string.h>
 #include <sys/xattr.h>
 
@@ -150,15 +151,25 @@ static struct stamp stamp_of(const struct stat *file)
     return stamp;
 }
 
+/* By its path, since an overlay or FAT gives a file another number when it leaves the cache. */
+static struct stat id_of(const FTSENT *entry)
+{
+    uint64_t hash[2];
+    crypto_generichash((uint8_t *)hash, sizeof hash, (const uint8_t *)entry->fts_path,
+                       entry->fts_pathlen, NULL, 0);
+    return (struct stat){ .st_dev = hash[0], .st_ino = hash[1] };
+}
+
 static int add_stamp(void *stamps, const FTSENT *entry, struct error *error)
 {
-    const struct stat *file = entry->fts_statp;
-    return seen_add(stamps, file, stamp_of(file).text) < 0 ? error_no_memory(error) : 0;
+    const struct stat id = id_of(entry);
+    return seen_add(stamps, &id, stamp_of(entry->fts_statp).text) < 0 ? error_no_memory(error) : 0;
 }
 
 static int compare_stamp(void *stamps, const FTSENT *entry, struct error *error)
 {
-    const char *before = seen_find(stamps, entry->fts_statp);
+    const struct stat id = id_of(entry);
+    const char *before = seen_find(stamps, &id);
     if (before && strcmp(before, stamp_of(entry->fts_statp).text) == 0)
         return 0;
     return error_set(error, ESTALE,

@@ -189,11 +189,12 @@ static int draft_file(const struct destination *to, const struct walk_entry *ent
         return result;
     if (target.position != (uint64_t)entry->status.st_size && ftruncate(fd, entry->status.st_size))
         return fail(job, entry, errno, error);
+    /* While it is still ours: linking another user's file takes more privileges. */
+    if (is_nameless &&
+        linkat(AT_FDCWD, fd_link(fd).text, to->fd, job->draft, AT_SYMLINK_FOLLOW) < 0)
+        return fail(job, entry, errno, error);
     set_attributes(job, fd, entry);
-    if ((replaces && fdatasync(fd) < 0) ||
-        (is_nameless &&
-         linkat(AT_FDCWD, fd_link(fd).text, to->fd, job->draft, AT_SYMLINK_FOLLOW) < 0) ||
-        close(take_fd(&fd)) < 0)
+    if ((replaces && fdatasync(fd) < 0) || close(take_fd(&fd)) < 0)
         return fail(job, entry, errno, error);
     return 0;
 }
@@ -284,10 +285,16 @@ static int copy_leaf(const struct destination *to, const struct walk_entry *entr
     return 0;
 }
 
-/* syncfs takes no O_PATH descriptor, and a directory may let us write but not read. */
-static int sync_filesystem(int directory)
+/* Before the writing, or syncfs keeps quiet about a failure that another program has heard of. It
+ * takes no O_PATH descriptor, and a directory may let us write but not read. */
+static int open_to_sync(int directory)
 {
-    auto_close int fd = openat(directory, ".", O_RDONLY | OPEN_DIRECTORY);
+    int fd = openat(directory, ".", O_RDONLY | OPEN_DIRECTORY);
+    return fd >= 0 ? fd : new_file_open_nameless(directory, ".");
+}
+
+static int sync_filesystem(int fd)
+{
     if (fd >= 0)
         return syncfs(fd);
     sync();
@@ -316,10 +323,12 @@ static int copy_directory(const struct destination *to, const struct walk_entry 
                             : -1;
     if (fd < 0)
         return fail(job, entry, errno, error);
+    bool is_mount = !is_new && is_on_another_filesystem(fd, to->fd);
+    auto_close int sync_fd = is_mount ? open_to_sync(fd) : -1;
     int result = walk_into(job->walk, entry, copy, &(struct destination){ job, fd }, error);
     if (is_new)
         set_attributes(job, fd, entry);
-    else if (is_on_another_filesystem(fd, to->fd) && sync_filesystem(fd) < 0)
+    else if (is_mount && sync_filesystem(sync_fd) < 0)
         return fail(job, entry, errno, error);
     return result;
 }
@@ -372,6 +381,7 @@ static int unpack_at(struct unpacking *job, struct error *error)
     if (result < 0)
         return result;
 
+    auto_close int sync_fd = open_to_sync(job->top_parent);
     struct interrupt_undo undo = { .run = drop_draft, .context = job };
     TEXT_COPY(job->draft, new_file_draft_name().text);
     interrupt_undo_add(&undo);
@@ -380,7 +390,7 @@ static int unpack_at(struct unpacking *job, struct error *error)
     interrupt_undo_remove(&undo);
     seen_clear(&job->linked);
     seen_clear(&job->made);
-    if ((result == 0 || job->file_count > 0) && sync_filesystem(job->top_parent) < 0)
+    if ((result == 0 || job->file_count > 0) && sync_filesystem(sync_fd) < 0)
         return fail(job, &walk->top, errno, error);
     if (result == 0)
         report_done("Extracted %ju file%s, %s, to %s", (uintmax_t)job->file_count,

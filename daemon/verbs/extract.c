@@ -1,5 +1,6 @@
 #include "base/fd.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "daemon/files/unpack.h"
 #include "daemon/key/unlock.h"
 #include "daemon/system/terminal.h"
@@ -112,6 +113,13 @@ static int follow_place(const char *place, const struct stat *top, char **resolv
                         struct error *error)
 {
     struct stat status;
+    char bare[PATH_MAX];
+    TEXT_COPY(bare, place);
+    for (size_t end = strlen(bare); end > 1 && bare[end - 1] == '/';)
+        bare[--end] = '\0';
+    if (lstat(place, &status) < 0 && lstat(bare, &status) == 0)
+        return error_set(error, ENOTDIR, "%s leads to no directory" HINT "give --to another place",
+                         bare);
     if (lstat(place, &status) < 0 || !S_ISLNK(status.st_mode))
         return 0;
     bool is_there = stat(place, &status) == 0;

@@ -3,6 +3,7 @@
 #include "base/progress.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "daemon/attach/registry.h"
 #include "daemon/image/address.h"
 #include "daemon/image/probe.h"
 #include "daemon/image/space.h"
@@ -444,6 +445,14 @@ static int refuse_image_in_source(const struct options *options, struct error *e
     return 0;
 }
 
+/* There, a route would show the volume as one of the files to copy. */
+static bool source_has_registry(const char *from)
+{
+    struct record record;
+    return from && registry_prepare(&record, "format", &(struct error){ 0 }) == 0 &&
+           lies_in(record.directory, from);
+}
+
 static int make(const struct options *options, struct error *error)
 {
     const char *image = options->image.name;
@@ -452,6 +461,8 @@ static int make(const struct options *options, struct error *error)
     if (result < 0 || (result = refuse_image_in_source(options, error)) < 0 ||
         (result = mkfs_plan(&task.filesystem, options->filesystem, options->from, error)) < 0)
         return result;
+    task.filesystem.is_in_memory =
+        task.filesystem.is_in_memory || source_has_registry(options->from);
 
     auto_release(secret_free) struct secret *passphrase = NULL;
     if ((is_missing(image) && !probe_is_tag(image) &&

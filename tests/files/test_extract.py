@@ -108,7 +108,9 @@ def test_a_link_that_is_named_is_followed(disk, tree, tmp):
     link, file = tmp / "link", tmp / "file"
     link.symlink_to("file")
     assert "link to nothing" in extract(disk, "a/60", link, "--force", status=4).err
+    assert "no directory" in extract(disk, "a", f"{link}/", "--force", status=4).err
     file.write_text("old")
+    assert "no directory" in extract(disk, "a", f"{link}//", "--force", status=4).err
     assert "file exists" in extract(disk, "a/60", link, status=1).err
     assert "only a regular file" in extract(disk, "a", link, "--force", status=4).err
     extract(disk, "a/60", link, "--force")
@@ -124,6 +126,26 @@ def traced(disk, path, place, *options, **more):
 def test_a_failed_sync_is_a_failure(disk, tmp):
     done = traced(disk, "shut", tmp, "--inject=syncfs:error=EIO", status=4)
     assert "Input/output error" in done.err and not done.out
+
+
+def test_the_sync_hears_of_every_failure_since_the_start(disk, tmp):
+    """syncfs tells a descriptor nothing that another heard before it was opened."""
+    trace = tmp / "trace"
+    traced(disk, "a/60", tmp, "-o", trace, "--trace=openat,linkat,syncfs")
+    before, after = trace.read_text().split("linkat(", 1)
+    fd = re.search(r"syncfs\((\d+)\)", after)[1]
+    assert f") = {fd}\n" in before and f") = {fd}\n" not in after
+
+
+def test_root_needs_no_more_than_to_give_files_away(tmp):
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+    (tmp / "tree").mkdir()
+    (tmp / "tree/file").write_text("theirs")
+    volume = encrypted(make_plain(tmp / "plain", tmp / "tree", commands=["sif file uid 5"]))
+    weakened = ("setpriv", "--bounding-set", "-fowner,-dac_override", NBDCRYPT)
+    run(*weakened, "extract", *volume.arguments, "file", "--to", tmp / "out")
+    assert (tmp / "out").read_text() == "theirs" and (tmp / "out").stat().st_uid == 5
 
 
 def test_a_kill_leaves_no_draft(disk, tmp):

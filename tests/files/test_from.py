@@ -169,6 +169,31 @@ def test_a_source_that_changes_leaves_no_filesystem_by_a_route(small, tmp):
     assert "holds no filesystem" in ls(volume, status=4).err
 
 
+def test_a_source_may_hold_the_runtime_directory(small, tmp, monkeypatch):
+    monkeypatch.setenv("NBDCRYPT_RUNTIME_DIR", str(small / "run"))
+    volume = Volume.format(tmp / "disk.img", "--from", small, size=None)
+    assert ls(volume, "-R").out.split() == ["file", "lost+found", "run"]
+
+
+def test_inode_numbers_may_change_meanwhile(container, small, tmp):
+    """An overlay of two filesystems numbers its directories anew after a remount."""
+    for name in ("lower", "work", "merged"):
+        (tmp / name).mkdir()
+    script = """
+        mount -t tmpfs none lower; mkdir -p lower/a/b
+        layers=lowerdir=lower,upperdir=small,workdir=work
+        mount -t overlay -o $layers,xino=off none merged || exit 77
+        NBDCRYPT_RUNTIME_DIR=$PWD/merged/run exec "$@" --from merged
+    """
+    command = (NBDCRYPT, "format", *container.volume.arguments, *QUICK_KDF)
+    env = after_mke2fs(tmp, "mount -o remount merged")
+    done = run("unshare", "-m", "sh", "-ec", script, "sh", *command, cwd=tmp, env=env, status=None)
+    if done.returncode == 77:
+        pytest.skip("the temporary directory cannot be part of an overlay")
+    assert done.returncode == 0, done.err
+    assert ls(container.volume, "a").out == "b\n"
+
+
 def test_inline_data_in_the_configuration_is_overruled(container, small, tmp):
     os.truncate(small / "file", 4 * MIB)
     settings = "features = extent,ext_attr,inline_data\ninode_size = 256"

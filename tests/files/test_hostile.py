@@ -155,6 +155,21 @@ def test_directories_cannot_share_blocks(tree):
     assert skipped(done) == {"twin": "it is damaged"} and done.out.count("/file") == 1
 
 
+def test_a_wrong_pointer_does_not_take_a_sound_directorys_block(tree):
+    (tree / "aaa").mkdir()
+    plain = make_plain(tree.with_name("trial"), tree, size="2M")
+    block = run(tool("debugfs"), "-R", "bmap dir 0", plain).out.strip()
+    done = ls(forge(tree, f"sif aaa block[5] {block}", options=()), "-R", status=4)
+    assert skipped(done) == {"aaa": "it is damaged"} and "dir/file" in done.out
+
+
+def test_large_dir_allows_holes(tree):
+    for number in range(16):
+        (tree / f"dir/{number:0230}").touch()
+    volume = forge(tree, "punch dir 1 1", options=("-b1024", "-Olarge_dir,^extent,^64bit"))
+    assert len(ls(volume, "dir").out.split()) == 13
+
+
 def test_a_name_that_comes_twice_does_not_overwrite_the_first(tree, tmp):
     for name in ("twinA", "twinB"):
         (tree / name).write_text(name)
