@@ -206,6 +206,7 @@ struct gathering {
     /* Of a directory that is not inline. */
     ext2_ino_t number;
     struct seen *blocks;
+    bool may_have_holes;
     char *block;
     uint64_t block_count, stray_count;
     errcode_t damage; /* the first that was passed over */
@@ -258,11 +259,6 @@ static errcode_t take_names(ext2_filsys fs, struct gathering *gathering)
     return 0;
 }
 
-static bool may_have_holes(ext2_filsys fs)
-{
-    return ext2fs_has_feature_largedir(fs->super);
-}
-
 /* ext2fs_dir_iterate2 would stop at a bad block, and pass over a missing one in silence. */
 static int take_directory_block(ext2_filsys fs, blk64_t *physical, e2_blkcnt_t logical,
                                 blk64_t parent, int parent_offset, void *context)
@@ -280,7 +276,7 @@ static int take_directory_block(ext2_filsys fs, blk64_t *physical, e2_blkcnt_t l
         gathering->failure = EXT2_ET_NO_MEMORY;
     else
         damage = take_names(fs, gathering);
-    if ((uint64_t)logical != gathering->block_count++ && !may_have_holes(fs))
+    if ((uint64_t)logical != gathering->block_count++ && !gathering->may_have_holes)
         damage = damage ?: EXT2_ET_DIR_CORRUPTED;
     gathering->damage = gathering->damage ?: damage;
     return gathering->failure || gathering->stray_count > MAX_STRAY_BLOCKS ? BLOCK_ABORT : 0;
@@ -295,7 +291,7 @@ static errcode_t take_directory(ext2_filsys fs, const struct stat *directory,
     errcode_t failure =
         ext2fs_block_iterate3(fs, directory->st_ino, BLOCK_FLAG_READ_ONLY | BLOCK_FLAG_DATA_ONLY,
                               NULL, take_directory_block, gathering);
-    bool is_short = !may_have_holes(fs) &&
+    bool is_short = !gathering->may_have_holes &&
                     gathering->block_count < (uint64_t)directory->st_size / fs->blocksize;
     return gathering->damage ?: failure ?: is_short ? EXT2_ET_DIR_CORRUPTED : 0;
 }
@@ -312,9 +308,13 @@ int inode_list(ext2_filsys fs, const struct stat *directory, struct seen *blocks
     int result = load_to_read(fs, directory, &inode, error);
     if (result < 0)
         return result;
-    struct gathering gathering = { .listing = listing,
-                                   .number = directory->st_ino,
-                                   .blocks = blocks };
+    struct gathering gathering = {
+        .listing = listing,
+        .number = directory->st_ino,
+        .blocks = blocks,
+        .may_have_holes =
+            ext2fs_has_feature_largedir(fs->super) && !(inode.i_flags & EXT2_INDEX_FL),
+    };
     errcode_t failure =
         inode.i_flags & EXT4_INLINE_DATA_FL
             ? ext2fs_dir_iterate2(fs, directory->st_ino, 0, NULL, take_name, &gathering)

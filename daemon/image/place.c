@@ -126,6 +126,7 @@ static void choose_sector_size(struct place *place)
     place->table_sector_bytes = table.other_bytes ? own_bytes : table.sector_bytes;
     if (!table.other_bytes || look_up(place, table.other_bytes, &all, &other, &ignored) < 0)
         return;
+    bool starts_as_usual = all.list[0].offset == MIB;
     int result = look_up(place, own_bytes, &all, &own, &ignored);
     if (result < 0 && result != -ENXIO)
         return;
@@ -133,15 +134,18 @@ static void choose_sector_size(struct place *place)
     for (size_t i = 0; i < all.count; i++)
         is_taken |= all.list[i].offset == other.offset;
     bool has_header = result == 0 && !lacks_header(place, &own);
-    bool is_vacant = result < 0 || (!has_header && !content_in(place, &own).name[0]);
-    /* A writer is led to a header that others would find, and refuses: its own place overlaps. */
-    bool finds_header = (place->seeks_header || place->is_writable) && is_vacant &&
-                        content_has_magic(place, "LUKS\xba\xbe", other.offset);
-    bool fits_better = !place->seeks_header && result < 0 && is_likelier;
-    place->is_guess = (finds_header || fits_better) && !is_taken;
+    bool has_rival =
+        !has_header && !is_taken && content_has_magic(place, "LUKS\xba\xbe", other.offset);
+
+    /* A volume without a header looks vacant too, and the rival may be stale: hence the start. */
+    bool is_vacant = result < 0 || (starts_as_usual && !content_in(place, &own).name[0]);
+    /* A writer is led to a header that others would find, and refuses, since the places overlap. */
+    bool follows_header = place->seeks_header || (place->is_writable && !place->address.readonly);
+    bool fits_better = !place->seeks_header && result < 0 && is_likelier && !is_taken;
+    place->is_guess = (has_rival && is_vacant && follows_header) || fits_better;
     if (place->is_guess)
         place->table_sector_bytes = table.other_bytes;
-    else if (is_likelier && (table.is_sure || !(is_taken || has_header))) /* not on looks alone */
+    else if (has_rival || (is_likelier && (table.is_sure || !(is_taken || has_header))))
         around_warn_of_table(place, table.other_bytes, &other);
 }
 

@@ -163,11 +163,14 @@ def test_a_wrong_pointer_does_not_take_a_sound_directorys_block(tree):
     assert skipped(done) == {"aaa": "it is damaged"} and "dir/file" in done.out
 
 
-def test_large_dir_allows_holes(tree):
+def test_large_dir_allows_holes_without_an_index(tree):
     for number in range(16):
         (tree / f"dir/{number:0230}").touch()
-    volume = forge(tree, "punch dir 1 1", options=("-b1024", "-Olarge_dir,^extent,^64bit"))
-    assert len(ls(volume, "dir").out.split()) == 13
+    options = ("-b1024", "-Olarge_dir,^extent,^64bit,^metadata_csum")
+    assert len(ls(forge(tree, "punch dir 1 1", options=options), "dir").out.split()) == 13
+    tree.with_name("plain.img").unlink()
+    indexed = forge(tree, "punch dir 1 1", "sif dir flags 0x1000", options=options)
+    assert "only partly read" in ls(indexed, "dir", status=4).err
 
 
 def test_a_name_that_comes_twice_does_not_overwrite_the_first(tree, tmp):

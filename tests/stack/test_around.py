@@ -22,7 +22,8 @@ def inner(tmp_path_factory):
 
 
 def disk_with(inner, path, table, sector_bytes):
-    parts = [(2 * MIB, MIB, b""), (8 * MIB, VOLUME_BYTES, inner.path.read_bytes())]
+    first = MIB if sector_bytes == 4096 else 2 * MIB  # or, 8 times as far, it falls on the second
+    parts = [(first, MIB, b""), (8 * MIB, VOLUME_BYTES, inner.path.read_bytes())]
     return partitioned(path, table, sector_bytes, *parts, size=26 * MIB)
 
 

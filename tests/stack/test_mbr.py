@@ -1,13 +1,18 @@
 """An MBR does not name its sector size. A partition's number means what Linux takes it to mean."""
 
 import contextlib
+import functools
+import http.server
 import json
+import os
 import random
 import struct
+import threading
 
 import pytest
 from stack.helpers import loop_device, sparse, untouched
 from stack.layered import filesystem, follow
+from stack.test_places import RangeHandler
 from support import MIB, QUICK_KDF, Volume, nbdcrypt
 
 DATA = random.Random(1).randbytes(MIB)
@@ -79,10 +84,31 @@ def test_a_volume_under_the_other_reading_is_not_written_over(tmp, plain):
             assert "on a guess" in said and f"--offset {MIB} " in said
 
 
+def test_an_address_that_is_only_read_counts_as_a_reader(tmp, plain, headers):
+    image = disk(tmp / "disk", (256, 512), size=4 * MIB, contents=[(MIB, headers[0][1])])
+    handler = functools.partial(RangeHandler, image.read_bytes())
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        place = (f"http://127.0.0.1:{server.server_port}/a", "--partition", 1, *plain)
+        direct = os.environ | {"no_proxy": "127.0.0.1"}
+        done = nbdcrypt("serve", *place, "--run", 'nbdinfo --size "$uri"', env=direct)
+        server.shutdown()
+    assert int(done.out) == 512 * 512
+
+
 def test_a_stale_header_does_not_beat_a_filesystem(tmp, headers):
-    contents = [(MIB, filesystem(tmp)), (8 * MIB, headers[0][1])]
-    image = disk(tmp / "disk", (2048, COUNT), contents=contents)
-    assert "ext2" in nbdcrypt("info", image, "--partition", 1, status=4).err
+    contents = [(256 * 512, filesystem(tmp)), (MIB, headers[0][1])]
+    image = disk(tmp / "disk", (256, COUNT), contents=contents)
+    said = nbdcrypt("info", image, "--partition", 1, status=4).err
+    assert "ext2" in said and DOUBT in said
+
+
+def test_a_deleted_partitions_header_does_not_lock_a_volume_out(tmp, plain, headers):
+    image = disk(tmp / "disk", (2048, 2048), contents=[(8 * MIB, headers[0][1])])
+    volume = Volume(image, tmp / "raw", ("--partition", 1, *plain[:2]))
+    volume.write(DATA)
+    assert volume.read() == DATA and bytes_at(image, MIB, 16) != bytes(16)
+    assert DOUBT in nbdcrypt("info", image, "--partition", 1, status=4).err
 
 
 def test_a_number_that_may_be_another_partitions_earns_a_warning(tmp, headers):
@@ -168,7 +194,8 @@ def test_where_a_number_leads(tmp, plain, headers, own, seeds):
                     for unit in (own, other)
                 )
                 is_free = start * other not in [start * own for start in starts]
-                is_free &= (start * own, stale) not in contents or (start + COUNT) * own > size
+                is_vacant = starts[0] * other == MIB and (start * own, stale) not in contents
+                is_free &= is_vacant or (start + COUNT) * own > size
                 found = uuid_in(device, number)
                 if own == 512 and starts[0] != 256 and size < (max(starts) + COUNT) * 4096:
                     assert found == ours, seed
