@@ -8,7 +8,8 @@ from support import PASSPHRASE
 pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.unsanitized]
 
 MOUNTED = "grep -v autofs /proc/mounts | grep -q /mnt/usb"  # a look at its path would be a use
-CLOSED = f"! {MOUNTED} && ! pgrep 'nbdcrypt|nbdkit|fuse2fs'"
+SUPERVISED = "pgrep mount.nbdcrypt"  # plain nbdcrypt is udev's, which hears of the closing
+CLOSED = f"! {MOUNTED} && ! {SUPERVISED} && ! pgrep 'nbdcrypt-|nbdkit|fuse2fs'"
 
 
 def is_hidden(machine):
@@ -34,7 +35,7 @@ def test_one_line_mounts_at_boot(computer, drive):
             echo "UUID=$uuid /mnt/usb nbdcrypt $options 0 0" >> /etc/fstab
             systemctl daemon-reload
             mount -a; mount -a; mount -o remount,nodev /mnt/usb
-            echo by hand > /mnt/usb/first; umount /mnt/usb
+            {SUPERVISED}; echo by hand > /mnt/usb/first; umount /mnt/usb
             {CLOSED} && ! grep /mnt/usb /run/mount/utab || exit 1
             systemctl start mnt-usb.mount
             echo by systemd > /mnt/usb/second; systemctl stop mnt-usb.mount
