@@ -19,7 +19,8 @@ void utab_add(const struct record *record, const char *path, const char *remarks
         return;
     auto_release(mnt_unref_table) struct libmnt_table *table = mounts_read();
     struct libmnt_fs *mount = table ? mnt_table_find_target(table, path, MNT_ITER_BACKWARD) : NULL;
-    if (mount && mnt_fs_append_options(mount, remarks) == 0 &&
+    /* libmount works the root out again, and leaks the one that it is given. */
+    if (mount && mnt_fs_set_root(mount, NULL) == 0 && mnt_fs_append_options(mount, remarks) == 0 &&
         mnt_fs_append_options(mount, "helper=nbdcrypt") == 0 && update(NULL, mount))
         return;
     report_warning("cannot write in /run/mount, so umount will not wait for %s to close",

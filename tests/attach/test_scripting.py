@@ -125,7 +125,9 @@ def test_status_counts_bytes_and_errors(place, name):
         with pytest.raises(Exception, match="Input/output"):
             client.pread(MIB, 0)
     assert counts() == (read + 77, written + 1024, errors + 1)
-    assert "written:         1 KiB\nerrors:          1\n" in nbdcrypt("status", name).out
+    assert (
+        f"written:         1 KiB\nerrors:          {errors + 1}\n" in nbdcrypt("status", name).out
+    )
 
 
 @pytest.mark.full

@@ -43,8 +43,8 @@ PLAIN_VOLUMES = {
     if cipher not in AUTHENTICATED_CIPHERS
 } | {"plain": "--type plain"}
 PLAIN_VOLUMES |= {
-    name: f"--type plain --cipher {cipher} --sector-size 512 --skip {NARROW_SKIP}"
-    for name, (cipher, _) in NARROW_VOLUMES.items()
+    name: f"--type plain --cipher {cipher} --sector-size 512 --skip {NARROW_SKIP} -l {size}"
+    for name, (cipher, size) in NARROW_VOLUMES.items()
 }
 
 

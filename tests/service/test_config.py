@@ -131,6 +131,7 @@ def test_the_example_is_valid_and_the_manual_has_every_key(site):
     table = (ROOT / "daemon/options/options.c").read_text()
     keys = re.findall(r'\{ "([a-z-]+)",.* \.verbs = ""', table)
     keys += re.findall(r"^  --(?:no-)?([a-z-]+)", site.nbdcrypt("enable", "--help").out, re.M)
+    keys.remove("quiet")  # every verb's, and no setting
     manual = (ROOT / "docs/man/nbdcrypt.conf.5.scd").read_text()
     assert len(keys) > 20 and [key for key in keys if f"*{key}*" not in manual] == []
 
