@@ -96,7 +96,11 @@ def test_fio_verifies_ext4_while_nbdkit_is_killed(vm, full, options, properties,
     vm.unplug(drive.image)
 
 
-@pytest.mark.parametrize(("properties", "restarts"), [(SSD, 1), ({}, 0)], ids=["ssd", "hard-disk"])
+@pytest.mark.parametrize(
+    ("properties", "restarts"),
+    [(SSD, 1), pytest.param({}, 0, marks=pytest.mark.full)],
+    ids=["ssd", "hard-disk"],
+)
 def test_a_stalled_server_never_sees_a_request_twice(vm, properties, restarts):
     """With one connection the driver waits. With several it repeats, so the server must go."""
     image = vm.share / "stalled.img"

@@ -18,7 +18,7 @@ TARGETS = {
     "size": [],
     "config": [],
 }
-LIBRARIES = ("libargon2", "json-c", "libcrypto", "libgcrypt", "libsodium", "inih")
+LIBRARIES = ("libargon2", "json-c", "libcrypto", "libgcrypt", "nettle", "libsodium", "inih")
 RULES = """
 sanitize = -g -fsanitize=address,undefined -fno-sanitize-recover=all
 rule compile

@@ -58,16 +58,17 @@ def test_no_circle_of_includes():
 
 def test_no_circle_of_calls():
     homes, needs = {}, {}
-    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        if entry["output"].startswith((*FOLDERS, "nbdcrypt.p/")):
-            name = str((BUILD / entry["file"]).resolve().relative_to(ROOT))
-            for symbol, kind in re.findall(
-                r"^(\S+) (\w)", run("nm", "-gP", BUILD / entry["output"]).out, re.M
-            ):
-                if kind == "U":
-                    needs.setdefault(name, set()).add(symbol)
-                else:
-                    homes[symbol] = name
+    sources = {
+        entry["output"]: str((BUILD / entry["file"]).resolve().relative_to(ROOT))
+        for entry in json.loads((BUILD / "compile_commands.json").read_text())
+        if entry["output"].startswith((*FOLDERS, "nbdcrypt.p/"))
+    }
+    listed = run("nm", "-gPA", *sources, cwd=BUILD).out
+    for output, symbol, kind in re.findall(r"^(\S+): (\S+) (\w)", listed, re.M):
+        if kind == "U":
+            needs.setdefault(sources[output], set()).add(symbol)
+        else:
+            homes[symbol] = sources[output]
     # A SIMD kernel is compiled for several widths, and calls its narrower self.
     calls = {name: {homes[s] for s in used if s in homes} - {name} for name, used in needs.items()}
     assert "volume/luks/copies.c" in calls["volume/luks/luks.c"]
