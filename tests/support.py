@@ -28,6 +28,12 @@ def outside(name):
     return path
 
 
+def sampled(cases, *quick):
+    """Parameters for a test: only --full runs those that are not named as quick."""
+    assert set(quick) <= set(cases)
+    return [c if c in quick else pytest.param(c, marks=pytest.mark.full) for c in cases]
+
+
 def tool(name):
     """The path of a program that may live in an sbin directory."""
     return shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin:/sbin") or name

@@ -22,9 +22,11 @@ def model_program(architecture):
     ("architecture", "count", "limits"),
     [
         ("aarch64", 2, {"cortex-a72": 3.1, "cortex-a55": 6.5}),
-        ("aarch64", 1, {"cortex-a72": 3.78, "cortex-a55": 8.36}),
+        pytest.param(
+            "aarch64", 1, {"cortex-a72": 3.78, "cortex-a55": 8.36}, marks=pytest.mark.full
+        ),
         ("armv7", 8, {"instructions": 5.3}),
-        ("armv7", 1, {"instructions": 5.53}),
+        pytest.param("armv7", 1, {"instructions": 5.53}, marks=pytest.mark.full),
     ],
 )
 def test_adiantum_keeps_its_speed_without_aes_instructions(architecture, count, limits):

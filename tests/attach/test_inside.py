@@ -11,7 +11,7 @@ from attach.driving import assert_nothing_left, status
 from attach.guest import KDF
 from stack.helpers import loop_device, sparse
 from stack.layered import PACKERS, filesystem, follow, packed, partitioned, script_from
-from support import MIB, PASSPHRASE, Volume, nbdcrypt, run, tool
+from support import MIB, PASSPHRASE, Volume, nbdcrypt, run, sampled, tool
 from vm.machine import boot
 
 
@@ -143,9 +143,7 @@ def test_a_damaged_start_is_not_probed(place, name, route):
     assert said.count("failed its authentication") == status(name)["failed_checks"] == looks
 
 
-@pytest.mark.parametrize(
-    "kind", ["qcow2", *(pytest.param(k, marks=pytest.mark.full) for k in ("vmdk", "vdi", "vpc"))]
-)
+@pytest.mark.parametrize("kind", sampled(["qcow2", "vmdk", "vdi", "vpc"], "qcow2"))
 def test_a_virtual_disk_in_a_volume(place, name, route, kind):
     files = filesystem(place)
     run("qemu-img", "convert", "-f", "raw", "-O", kind, place / "fs.raw", place / "wrapped")

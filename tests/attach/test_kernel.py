@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from attach.guest import KDF, Drive
 from stack.helpers import sparse
-from support import BUILD, MIB, Volume, run, tool
+from support import BUILD, MIB, Volume, run, sampled, tool
 from vm.machine import boot
 
 # Guests run one at a time. In one group, they keep no other worker waiting.
@@ -47,7 +47,7 @@ def vm(guest):
 
 @pytest.mark.parametrize(
     ("options", "properties", "connections"),
-    [("", SSD, 2), ("--authenticated", {"removable": True}, 1)],
+    [("", SSD, 2), pytest.param("--authenticated", {"removable": True}, 1, marks=pytest.mark.full)],
     ids=["ssd", "authenticated-stick"],
 )
 def test_fio_verifies_ext4_while_nbdkit_is_killed(vm, full, options, properties, connections):
@@ -369,7 +369,7 @@ def test_force_never_pulls_a_filesystem_from_under_its_writers(vm, kind, check):
     )
 
 
-@pytest.mark.parametrize("seen", [True, False], ids=["seen", "unseen"])
+@pytest.mark.parametrize("seen", sampled([True, False], True), ids=["seen", "unseen"])
 def test_a_signal_takes_vfat_from_its_writers_once_it_is_written_out(vm, seen):
     vm.run(f"""
         echo key | nbdcrypt format /run/fat.img --size 8M --filesystem vfat {KDF}

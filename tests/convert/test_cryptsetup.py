@@ -8,7 +8,7 @@ import pytest
 from convert.drives import OFFLINE, XTS, Drive, moments
 from luks import header
 from luks.oracle import cryptsetup, info, key_file, luks_add_key, noise, opens, refused
-from support import KIB, MIB, QUICK_KDF, nbdcrypt
+from support import KIB, MIB, QUICK_KDF, nbdcrypt, sampled
 
 SIZE = 7 * MIB
 SHORT_STEPS = ("--hotzone-size", "1M")
@@ -51,7 +51,9 @@ THEIR_RUNS = {
 }
 
 
-@pytest.mark.parametrize("name", THEIR_RUNS)
+@pytest.mark.parametrize(
+    "name", sampled(THEIR_RUNS, "checksum", "shift", "encrypt", "decrypt-journal")
+)
 def test_we_finish_what_cryptsetup_began(tmp, name, full):
     verb, options, detached = THEIR_RUNS[name]
     drive = begun(tmp, verb, *options, detached=detached)
@@ -136,7 +138,7 @@ OUR_RUNS = {
 }
 
 
-@pytest.mark.parametrize("name", OUR_RUNS)
+@pytest.mark.parametrize("name", sampled(OUR_RUNS, "encrypt", "reencrypt", "decrypt"))
 def test_cryptsetup_finishes_what_we_began(tmp, name, full):
     verb, size, detached, pauses, kills = OUR_RUNS[name]
     drive = (Drive.plain if verb == "encrypt" else Drive.encrypted)(tmp, size, detached=detached)

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from convert.drives import Drive
-from support import BUILD, MIB, NBDCRYPT, SANITIZED, run
+from support import BUILD, MIB, NBDCRYPT, SANITIZED, run, sampled
 
 SCENES = [
     *("encrypt-file", "encrypt-small-file", "encrypt-disk", "encrypt-detached"),
@@ -32,9 +32,7 @@ def test_the_data_outlives_a_power_cut_at_every_write_and_during_recovery(scene,
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize(
-    "scene", [s if s in QUICK else pytest.param(s, marks=pytest.mark.full) for s in SCENES]
-)
+@pytest.mark.parametrize("scene", sampled(SCENES, *QUICK))
 def test_leaving_out_any_one_flush_fails_the_simulation(scene, full):
     faults = simulate(scene, 1, "flushes", 200 if full else 0).splitlines()
     print(*faults, sep="\n")

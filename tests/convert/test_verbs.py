@@ -22,13 +22,13 @@ from luks.oracle import (
 )
 from stack.helpers import PLAIN_CIPHERS, converse, sparse, untouched
 from stack.mishaps import Plan, paused, small_filesystem
-from support import KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, tool
+from support import KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, sampled, tool
 
 BAD_BLOCK = -4  # as in faults.c
 LINE = PASSPHRASE.decode() + "\n"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", sampled(range(4), 0, 1))
 def test_any_image_comes_back_through_any_ciphers(tmp, seed):
     generator = random.Random(seed)
     sectors = [1, 7, 32768 + 9, 4096 * 8 + 8][seed]

@@ -149,14 +149,15 @@ def control_group_limit_gives_exit_3(vm, _):
 
 @pytest.mark.vm
 @pytest.mark.xdist_group("guests")
-def test_against_dm_crypt(tmp):
+def test_against_dm_crypt(tmp, full):
+    ours_alone = [cipher for cipher in CIPHERS if cipher not in SHARED_CIPHERS]
     checks = {
         made_by_us: MADE_BY_US,
         made_by_them: MADE_BY_THEM,
         plain: PLAIN,
         spelling: OTHER_SPELLINGS,
         keys_survive_either_tool: [None],
-        dm_crypt_refuses: [cipher for cipher in CIPHERS if cipher not in SHARED_CIPHERS],
+        dm_crypt_refuses: ours_alone if full else ["adiantum8", "adiantum-ae"],
         we_refuse: [
             ("--integrity hmac-sha256 --integrity-no-wipe", "dm-integrity"),
             ("--cipher cipher_null", "cipher_null"),

@@ -23,7 +23,7 @@ from luks.oracle import (
     opens,
     refused,
 )
-from support import BUILD, KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run
+from support import BUILD, KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, sampled
 
 TOKEN = {"type": "other", "keyslots": ["0", "1"], "url": "a/b é", "more": [1.5, None, {"n": 2**63}]}
 
@@ -264,7 +264,7 @@ def cut_power(volume, seed, steps, tears):
     return {name: int(count) for name, count in map(str.split, report.splitlines())}
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(s, marks=pytest.mark.full) for s in (2, 3, 4))])
+@pytest.mark.parametrize("seed", sampled(range(1, 5), 1))
 def test_power_cut_at_every_call_leaves_the_old_keys_or_the_new(seed, tmp, full):
     volume = luks_format(tmp / "disk.img", "--key-size", 256, offset=1536 * KIB)
     first = ("--new-key-file", key_file(tmp / "first", b"key 1"), "--pbkdf-memory", 32)

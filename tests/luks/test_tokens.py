@@ -12,7 +12,7 @@ from luks import header
 from luks.oracle import DATA_BYTES, info, key_add, key_file, luks_format, noise, opens
 from luks.tang import Tang, add_token, bind
 from stack.helpers import converse, eventually, is_running, untouched
-from support import KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run
+from support import KIB, MIB, NBDCRYPT, PASSPHRASE, QUICK_KDF, Volume, nbdcrypt, run, sampled
 
 JWE = {"protected": "cA", "encrypted_key": "", "iv": "aQ", "ciphertext": "Yw", "tag": "dA"}
 TYPED = ("Passphrase", PASSPHRASE.decode() + "\n")
@@ -144,9 +144,7 @@ def test_removing_the_last_key_that_a_person_has_warns(bound):
     assert not nbdcrypt("key", "remove", bound.path, "--force", input=b"bound").err
 
 
-@pytest.mark.parametrize(
-    "way", ["file", *(pytest.param(way, marks=pytest.mark.full) for way in ("pipe", "terminal"))]
-)
+@pytest.mark.parametrize("way", sampled(["file", "pipe", "terminal"], "file"))
 @pytest.mark.unsanitized
 def test_reencrypt_keeps_every_token_that_works(way, clevis, tmp):
     clevis('case "$(cat)" in cA.*) printf bound;; cQ.*) printf second;; *) printf stale;; esac')
