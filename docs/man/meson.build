@@ -5,3 +5,5 @@ foreach page : ['nbdcrypt.1', 'nbdkit-crypt-filter.1', 'nbdkit-uring-plugin.1', 
                   capture: true, install: true,
                   install_dir: get_option('mandir') / 'man' + page.split('.')[-1])
 endforeach
+install_symlink('umount.nbdcrypt.8', pointing_to: 'mount.nbdcrypt.8',
+                install_dir: get_option('mandir') / 'man8')
