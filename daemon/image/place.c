@@ -114,19 +114,36 @@ static bool lacks_header(const struct place *place, const struct partition *part
     return window && luks_read(&luks, window, &(struct error){ 0 }) == -EMEDIUMTYPE;
 }
 
+/* Partitioning programs start the first at 1 MiB. */
+static bool starts_as_usual(const struct partitions *all)
+{
+    uint64_t start = UINT64_MAX;
+    for (size_t i = 0; i < all->count; i++)
+        start = MIN(start, all->list[i].offset);
+    return start == MIB;
+}
+
+static bool overlaps_any(const struct partition *partition, const struct partitions *all)
+{
+    for (size_t i = 0; i < all->count; i++)
+        if (partition->offset < all->list[i].offset + all->list[i].bytes &&
+            all->list[i].offset < partition->offset + partition->bytes)
+            return true;
+    return false;
+}
+
 /* An MBR means what Linux takes it to mean. The other sector size counts only where that leads to
  * nothing, and never if it leads to the start of what Linux takes for another partition. */
 static void choose_sector_size(struct place *place)
 {
     uint32_t own_bytes = probe_sector_bytes(place);
     const struct table_reading table = content_table_reading(place, own_bytes);
-    struct partitions all;
+    struct partitions all, others;
     struct partition own, other;
     struct error ignored;
     place->table_sector_bytes = table.other_bytes ? own_bytes : table.sector_bytes;
-    if (!table.other_bytes || look_up(place, table.other_bytes, &all, &other, &ignored) < 0)
+    if (!table.other_bytes || look_up(place, table.other_bytes, &others, &other, &ignored) < 0)
         return;
-    bool starts_as_usual = all.list[0].offset == MIB;
     int result = look_up(place, own_bytes, &all, &own, &ignored);
     if (result < 0 && result != -ENXIO)
         return;
@@ -137,12 +154,15 @@ static void choose_sector_size(struct place *place)
     bool has_rival =
         !has_header && !is_taken && content_has_magic(place, "LUKS\xba\xbe", other.offset);
 
-    /* A volume without a header looks vacant too, and the rival may be stale: hence the start. */
-    bool is_vacant = result < 0 || (starts_as_usual && !content_in(place, &own).name[0]);
-    /* A writer is led to a header that others would find, and refuses, since the places overlap. */
-    bool follows_header = place->seeks_header || (place->is_writable && !place->address.readonly);
+    /* One that would write without a header to go by is led to the rival, and refuses there. */
+    bool writes_blind = !place->seeks_header && place->is_writable && !place->address.readonly;
+    bool follows_rival = has_rival && (place->seeks_header || writes_blind);
+    /* A volume without a header looks vacant too, and the rival may be stale: so it takes more. */
+    if (follows_rival && result == 0)
+        follows_rival = !content_in(place, &own).name[0] &&
+                        (starts_as_usual(&others) || (writes_blind && overlaps_any(&own, &others)));
     bool fits_better = !place->seeks_header && result < 0 && is_likelier && !is_taken;
-    place->is_guess = (has_rival && is_vacant && follows_header) || fits_better;
+    place->is_guess = follows_rival || fits_better;
     if (place->is_guess)
         place->table_sector_bytes = table.other_bytes;
     else if (has_rival || (is_likelier && (table.is_sure || !(is_taken || has_header))))

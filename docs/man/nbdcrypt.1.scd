@@ -364,10 +364,10 @@ tries the tokens of the other keyslots that are to stay.
 
 *--partition* _NUMBER_
 	The volume is in this partition of _IMAGE_. A GPT may be made for any sector
-	size. An MBR is read with the disk's own, unless only the other size leads
-	to a LUKS header, or fits the disk. A place found that way is never
-	formatted, grown, converted or restored, nor written in plain mode or with
-	*--header*.
+	size. An MBR is read with the disk's own, unless only the other size fits
+	the disk, or starts the table at 1 MiB and alone leads to a LUKS header. A
+	place found that way is never formatted, grown, converted or restored, nor
+	written in plain mode or with *--header*.
 
 *--type* luks|plain
 	Plain mode has no header, and cannot tell a wrong key. Its *--key-file* is

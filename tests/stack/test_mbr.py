@@ -68,11 +68,17 @@ def test_one_partition_is_never_taken_for_another(tmp):
     assert "warning" not in nbdcrypt("key", "test", image, "--partition", 2, "-d", key).err
 
 
-def test_a_volume_under_the_other_reading_is_not_written_over(tmp, plain):
-    volume = Volume.format(tmp / "volume", size=MIB)
-    image = disk(tmp / "disk", (256, COUNT), contents=[(MIB, volume.path.read_bytes())])
-    place, key = (image, "--partition", 1), ("-d", volume.key_file)
-    assert "for 4096-byte sectors" in nbdcrypt("header", "backup", *place, tmp / "copy").err
+@pytest.mark.parametrize(
+    "entries",
+    [[(256, COUNT)], [(2048, COUNT)], [(63, 8000), (8063, COUNT)]],
+    ids=["usual", "over-its-header", "over-its-neighbour"],
+)
+def test_a_volume_under_the_other_reading_is_not_written_over(tmp, plain, entries):
+    volume, offset = Volume.format(tmp / "volume", size=MIB), entries[-1][0] * 4096
+    image = disk(tmp / "disk", *entries, contents=[(offset, volume.path.read_bytes())])
+    place, key = (image, "--partition", len(entries)), ("-d", volume.key_file)
+    nbdcrypt("header", "backup", volume.path, tmp / "copy")
+    assert "for 4096-byte sectors" in nbdcrypt("info", *place, status=None).err
     with untouched(image):
         for command in (
             ("header", "restore", *place, tmp / "copy", "--force"),
@@ -81,7 +87,17 @@ def test_a_volume_under_the_other_reading_is_not_written_over(tmp, plain):
             ("format", *place, *key, "--force"),
         ):
             said = nbdcrypt(*command, status=1).err
-            assert "on a guess" in said and f"--offset {MIB} " in said
+            assert "on a guess" in said and f"--offset {offset} " in said
+
+
+def test_a_stale_header_is_wiped_as_the_manual_says(tmp, plain, headers):
+    image = disk(tmp / "disk", (2048, COUNT), contents=[(8 * MIB, headers[0][1])])
+    volume = Volume(image, tmp / "raw", ("--partition", 1, *plain[:2]))
+    before = volume.read()
+    said = nbdcrypt("serve", image, "--partition", 1, *plain, "--run=true", status=1).err
+    follow(said, tmp / "raw", "wipefs --all {}; losetup -d {}")
+    volume.write(DATA)
+    assert volume.read()[: 2 * MIB] == DATA + before[MIB : 2 * MIB]
 
 
 def test_an_address_that_is_only_read_counts_as_a_reader(tmp, plain, headers):
@@ -194,7 +210,7 @@ def test_where_a_number_leads(tmp, plain, headers, own, seeds):
                     for unit in (own, other)
                 )
                 is_free = start * other not in [start * own for start in starts]
-                is_vacant = starts[0] * other == MIB and (start * own, stale) not in contents
+                is_vacant = min(starts) * other == MIB and (start * own, stale) not in contents
                 is_free &= is_vacant or (start + COUNT) * own > size
                 found = uuid_in(device, number)
                 if own == 512 and starts[0] != 256 and size < (max(starts) + COUNT) * 4096:
