@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from support import BUILD, NBDCRYPT, SANITIZED, Volume, run, tool
 
+DATA_PATH = ("crypto/", "frozen/", "auth/", "stack/test_model.py", "stack/test_direct.py")
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the long tests, at full length")
@@ -23,6 +25,9 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(DATA_PATH):
+            item.add_marker("data_path")
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [i for i in items if not i.get_closest_marker("full")]

@@ -47,7 +47,7 @@ def vm(guest):
 
 @pytest.mark.parametrize(
     ("options", "properties", "connections"),
-    [("", SSD, 2), pytest.param("--authenticated", {"removable": True}, 1, marks=pytest.mark.full)],
+    [pytest.param("", SSD, 2, marks=pytest.mark.full), ("--authenticated", {"removable": True}, 1)],
     ids=["ssd", "authenticated-stick"],
 )
 def test_fio_verifies_ext4_while_nbdkit_is_killed(vm, full, options, properties, connections):

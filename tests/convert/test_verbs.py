@@ -28,7 +28,7 @@ BAD_BLOCK = -4  # as in faults.c
 LINE = PASSPHRASE.decode() + "\n"
 
 
-@pytest.mark.parametrize("seed", sampled(range(4), 0, 1))
+@pytest.mark.parametrize("seed", sampled(range(4), 1, 3))
 def test_any_image_comes_back_through_any_ciphers(tmp, seed):
     generator = random.Random(seed)
     sectors = [1, 7, 32768 + 9, 4096 * 8 + 8][seed]
