@@ -108,6 +108,10 @@ int around_refuse_guess(const struct place *place, struct error *error)
               "%s: its MBR seems to be made for %u-byte sectors, but does not say, and nothing is "
               "written on a guess",
               place->name, place->table_sector_bytes);
-    return hint_at_range(
-        place, &(struct partition){ place->partition, place->offset, place->bytes }, error);
+    hint_at_range(place, &(struct partition){ place->partition, place->offset, place->bytes },
+                  error);
+    text_append(error->hint, sizeof error->hint,
+                ". If not, name the partition's own device, which for a file "
+                "losetup --partscan makes");
+    return error->result;
 }

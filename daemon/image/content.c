@@ -91,6 +91,15 @@ static uint64_t mbr_sector_count(const struct mbr_entry entries[4])
     return count;
 }
 
+static uint32_t mbr_first_sector(const struct mbr_entry entries[4])
+{
+    uint32_t first = UINT32_MAX;
+    for (size_t i = 0; i < 4; i++)
+        if (entries[i].type)
+            first = MIN(first, le32toh(entries[i].first_sector));
+    return first;
+}
+
 /* How many of its partitions begin with something, if it was made for that sector size. */
 static unsigned mbr_count_contents(const struct place *place, const struct mbr_entry entries[4],
                                    uint64_t sector_bytes)
@@ -114,7 +123,7 @@ static struct table_reading mbr_reading(const struct place *place,
     const uint32_t large = VOLUME_MAX_SECTOR_BYTES, other_bytes = own_bytes == 512 ? large : 512;
     uint64_t room = place->bytes / MAX(mbr_sector_count(entries), 1); /* for each sector */
     /* Partitioning programs start the first at 1 MiB. */
-    bool looks_large = le32toh(entries[0].first_sector) == MIB / large;
+    bool looks_large = mbr_first_sector(entries) == MIB / large;
     if (own_bytes == 512 && room < large && !looks_large) /* as with most disks */
         return (struct table_reading){ 512, 512, .is_sure = room >= 512 };
     unsigned own = mbr_count_contents(place, entries, own_bytes),

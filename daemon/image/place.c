@@ -154,13 +154,14 @@ static void choose_sector_size(struct place *place)
     bool has_rival =
         !has_header && !is_taken && content_has_magic(place, "LUKS\xba\xbe", other.offset);
 
-    /* One that would write without a header to go by is led to the rival, and refuses there. */
-    bool writes_blind = !place->seeks_header && place->is_writable && !place->address.readonly;
-    bool follows_rival = has_rival && (place->seeks_header || writes_blind);
-    /* A volume without a header looks vacant too, and the rival may be stale: so it takes more. */
-    if (follows_rival && result == 0)
-        follows_rival = !content_in(place, &own).name[0] &&
-                        (starts_as_usual(&others) || (writes_blind && overlaps_any(&own, &others)));
+    /* The rival may be stale, so it takes more. One that would write without a header to go by is
+     * led there to refuse; not by what its own place holds, which it would change halfway. */
+    bool follows_rival = false;
+    if (has_rival && place->seeks_header)
+        follows_rival =
+            result < 0 || (starts_as_usual(&others) && !content_in(place, &own).name[0]);
+    else if (has_rival && place->is_writable && !place->address.readonly)
+        follows_rival = result < 0 || starts_as_usual(&others) || overlaps_any(&own, &others);
     bool fits_better = !place->seeks_header && result < 0 && is_likelier && !is_taken;
     place->is_guess = follows_rival || fits_better;
     if (place->is_guess)

@@ -367,7 +367,8 @@ tries the tokens of the other keyslots that are to stay.
 	size. An MBR is read with the disk's own, unless only the other size fits
 	the disk, or starts the table at 1 MiB and alone leads to a LUKS header. A
 	place found that way is never formatted, grown, converted or restored, nor
-	written in plain mode or with *--header*.
+	written in plain mode or with *--header*. Those also refuse where they could
+	ruin a volume that the other size finds.
 
 *--type* luks|plain
 	Plain mode has no header, and cannot tell a wrong key. Its *--key-file* is

@@ -70,8 +70,8 @@ def test_one_partition_is_never_taken_for_another(tmp):
 
 @pytest.mark.parametrize(
     "entries",
-    [[(256, COUNT)], [(2048, COUNT)], [(63, 8000), (8063, COUNT)]],
-    ids=["usual", "over-its-header", "over-its-neighbour"],
+    [[(256, COUNT)], [(2048, COUNT)], [(63, 8000), (8063, COUNT)], [(40000, COUNT), (256, COUNT)]],
+    ids=["usual", "over-its-header", "over-its-neighbour", "out-of-order-and-cut-short"],
 )
 def test_a_volume_under_the_other_reading_is_not_written_over(tmp, plain, entries):
     volume, offset = Volume.format(tmp / "volume", size=MIB), entries[-1][0] * 4096
@@ -90,14 +90,15 @@ def test_a_volume_under_the_other_reading_is_not_written_over(tmp, plain, entrie
             assert "on a guess" in said and f"--offset {offset} " in said
 
 
-def test_a_stale_header_is_wiped_as_the_manual_says(tmp, plain, headers):
-    image = disk(tmp / "disk", (2048, COUNT), contents=[(8 * MIB, headers[0][1])])
-    volume = Volume(image, tmp / "raw", ("--partition", 1, *plain[:2]))
-    before = volume.read()
-    said = nbdcrypt("serve", image, "--partition", 1, *plain, "--run=true", status=1).err
-    follow(said, tmp / "raw", "wipefs --all {}; losetup -d {}")
-    volume.write(DATA)
-    assert volume.read()[: 2 * MIB] == DATA + before[MIB : 2 * MIB]
+def test_a_writer_refuses_at_the_start_and_not_once_a_filesystem_is_gone(tmp, plain, headers):
+    contents = [(MIB, filesystem(tmp)), (8 * MIB, headers[0][1])]
+    image = disk(tmp / "disk", (2048, COUNT), contents=contents)
+    place = (image, "--partition", 1)
+    with untouched(image):
+        for verb in ("encrypt", "format"):
+            command = (verb, *place, "--header", tmp / "header", *plain[2:], *QUICK_KDF, "--force")
+            assert "the partition's own device" in nbdcrypt(*command, status=1).err
+    assert len(nbdcrypt("export", *place, *plain, "--to", "-").stdout) == COUNT * 512
 
 
 def test_an_address_that_is_only_read_counts_as_a_reader(tmp, plain, headers):
@@ -213,7 +214,7 @@ def test_where_a_number_leads(tmp, plain, headers, own, seeds):
                 is_vacant = min(starts) * other == MIB and (start * own, stale) not in contents
                 is_free &= is_vacant or (start + COUNT) * own > size
                 found = uuid_in(device, number)
-                if own == 512 and starts[0] != 256 and size < (max(starts) + COUNT) * 4096:
+                if own == 512 and min(starts) != 256 and size < (max(starts) + COUNT) * 4096:
                     assert found == ours, seed
                 else:
                     assert found == (ours or (theirs if is_free else None)), seed
