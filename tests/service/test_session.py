@@ -84,19 +84,21 @@ def test_suspending(computer, drive):
     "command",
     [
         f"{MOUNT} /dev/sda /mnt/usb",
-        f"{MOUNT} /dev/sda /mnt/usb --route fuse",
+        f"{MOUNT} /dev/sda /mnt/usb --route fuse --no-direct",
         f"{OPEN} /dev/sda usb; sudo mount --mkdir /dev/nbdcrypt/usb /mnt/usb",
         "sudo nbdcrypt enable /dev/sda usb --key-file /root/key --mount /mnt/usb",
     ],
     ids=["mount", "fuse", "open", "enable"],
 )
 def test_shutting_down_in_mid_flush(computer, drive, command):
-    data = random.Random(1).randbytes(24 * MIB)
+    # fuse2fs writes out every two seconds, and a longer copy would wait for that.
+    size, rate = (4 * MIB, MIB // 4) if "fuse" in command else (24 * MIB, MIB // 2)
+    data = random.Random(1).randbytes(size)
     drive.path.with_name("data").write_bytes(data)
     with computer.boot() as machine:
         machine.run(INSTALL)
         assert machine.plug(drive.path) == "/dev/sda"
-        # systemd's 90 seconds are made 5 here, and the flush takes 45.
+        # systemd's 90 seconds are made 5 here, and the flush takes three times that or more.
         limits = ("DefaultTimeoutStartSec=5", "DefaultTimeoutStopSec=5")
         session = Session(machine)
         configure(machine, "system", "Manager", *limits)
@@ -106,10 +108,11 @@ def test_shutting_down_in_mid_flush(computer, drive, command):
             sysctl vm.dirty_background_ratio=50 vm.dirty_ratio=60 vm.dirty_writeback_centisecs=0
         """)
         session.run(command)
-        machine.throttle(drive.path, MIB // 2)
-        machine.run("cp data /mnt/usb")
-        dirty_kib = machine.run("awk '/^Dirty:/ { print $2 }' /proc/meminfo").out
-        assert int(dirty_kib) > 20 * 1024
+        machine.throttle(drive.path, rate)
+        pending = "awk '/^(Dirty|Writeback):/ { kib += $2 } END { print kib }' /proc/meminfo"
+        machine.wait_until(
+            f"sync; cp data /mnt/usb && [ $({pending}) -ge {size // 1024 * 5 // 6} ]"
+        )
         power_off(machine)
     assert stored(clean_copy(drive), "data") == data
 
