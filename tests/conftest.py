@@ -15,6 +15,7 @@ DATA_PATH = ("crypto/", "frozen/", "auth/", "stack/test_model.py", "stack/test_d
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the long tests, at full length")
+    parser.addoption("--every", action="store_true", help="also run them, but at the usual length")
 
 
 def pytest_configure():
@@ -28,7 +29,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(DATA_PATH):
             item.add_marker("data_path")
-    if not config.getoption("--full"):
+    if not (config.getoption("--full") or config.getoption("--every")):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [i for i in items if not i.get_closest_marker("full")]
 
