@@ -242,15 +242,12 @@ def test_a_volume_opened_from_cron_is_seen_after_logging_in(vm):
     assert "state:           open" in as_nobody(vm, script).out
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "options",
     [
-        "--route kernel",
-        pytest.param("--route loop", marks=pytest.mark.full),
-        pytest.param("--route fuse", marks=pytest.mark.full),
-        pytest.param("--no-direct", marks=pytest.mark.full),
-        pytest.param("--engine io_uring", marks=pytest.mark.full),
-        pytest.param("--authenticated", marks=pytest.mark.full),
+        *("--route kernel", "--route loop", "--route fuse"),
+        *("--no-direct", "--engine io_uring", "--authenticated"),
     ],
 )
 def test_twice_the_memory_is_written(vm, options):
