@@ -118,9 +118,7 @@ def test_an_image_on_a_removable_volume(place, name, loop):
     follow(said, outer.key_file, f"nbdcrypt close {name}")
 
 
-@pytest.mark.parametrize(
-    "program", [pytest.param(it, marks=() if it == "gzip" else pytest.mark.full) for it in PACKERS]
-)
+@pytest.mark.parametrize("program", sampled(PACKERS, "gzip"))
 def test_a_compressed_disk_in_a_volume(place, name, route, program):
     files = filesystem(place)
     volume = Volume.format(place / f"{name}.img", size=MIB)  # the rest reads as noise

@@ -1,18 +1,15 @@
 """An MBR does not name its sector size. A partition's number means what Linux takes it to mean."""
 
 import contextlib
-import functools
-import http.server
 import json
 import os
 import random
 import struct
-import threading
 
 import pytest
 from stack.helpers import loop_device, sparse, untouched
 from stack.layered import filesystem, follow
-from stack.test_places import RangeHandler
+from stack.web import web_server
 from support import MIB, QUICK_KDF, Volume, nbdcrypt
 
 DATA = random.Random(1).randbytes(MIB)
@@ -103,13 +100,10 @@ def test_a_writer_refuses_at_the_start_and_not_once_a_filesystem_is_gone(tmp, pl
 
 def test_an_address_that_is_only_read_counts_as_a_reader(tmp, plain, headers):
     image = disk(tmp / "disk", (256, 512), size=4 * MIB, contents=[(MIB, headers[0][1])])
-    handler = functools.partial(RangeHandler, image.read_bytes())
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        place = (f"http://127.0.0.1:{server.server_port}/a", "--partition", 1, *plain)
+    with web_server(image.read_bytes()) as url:
+        place = (url, "--partition", 1, *plain)
         direct = os.environ | {"no_proxy": "127.0.0.1"}
         done = nbdcrypt("serve", *place, "--run", 'nbdinfo --size "$uri"', env=direct)
-        server.shutdown()
     assert int(done.out) == 512 * 512
 
 

@@ -1,18 +1,16 @@
 """Volumes without a header, inside a partition, and on another machine."""
 
-import functools
-import http.server
 import json
 import os
 import random
 import socket
 import ssl
 import sys
-import threading
 import urllib.parse
 
 import pytest
 from stack.helpers import PLAIN_CIPHERS, background, nbdkit, sparse
+from stack.web import web_server
 from support import MIB, ROOT, Volume, nbdcrypt, run, tool
 
 DATA = random.Random(1).randbytes(MIB)
@@ -171,30 +169,6 @@ def test_ssh_address(tmp, odd):
         assert backing_once_open(relative, volume.key_file, odd).count(f"={tmp}/a%20b%26") == 3
 
 
-class RangeHandler(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def __init__(self, content, *arguments):
-        self.content = content
-        super().__init__(*arguments)
-
-    def answer(self, status, size):
-        self.send_response_only(status)
-        self.send_header("Accept-Ranges", "bytes")
-        self.send_header("Content-Length", size)
-        self.end_headers()
-
-    def do_HEAD(self):
-        self.answer(200, len(self.content))
-
-    def do_GET(self):
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        part = self.content[first : last + 1]
-        self.answer(206, len(part))
-        self.wfile.write(part)
-
-
 def test_https_address_is_checked_and_only_read(tmp):
     volume = Volume.format(tmp / "a", size=MIB)
     volume.write(DATA)
@@ -204,12 +178,8 @@ def test_https_address_is_checked_and_only_read(tmp):
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp / "c", tmp / "k")
-    handler = functools.partial(RangeHandler, volume.path.read_bytes())
     direct = {"env": {**os.environ, "no_proxy": "127.0.0.1"}}
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"https://127.0.0.1:{server.server_port}/a"
+    with web_server(volume.path.read_bytes(), context) as url:
         remote = Volume(f"{url}#cainfo={tmp}/c", volume.key_file)
         with remote.connect(**direct) as client:
             assert client.is_read_only() and client.pread(MIB, 0) == DATA
@@ -218,7 +188,6 @@ def test_https_address_is_checked_and_only_read(tmp):
         (tmp / "here").mkdir()
         backing = backing_once_open(f"{url}#cainfo=../c", volume.key_file, tmp / "here")
         assert backing == f"{url}#cainfo={tmp}/here/../c"
-        server.shutdown()
 
 
 @pytest.mark.parametrize(
